@@ -77,7 +77,7 @@ def test_the_store_is_filled_once_and_removed_with_the_checkpoint(two_stage, bui
     build(two_stage.arm).prepare(tmp_path)
     monkeypatch.setattr(FeatureStore, "fill", lambda *_: pytest.fail("filled again"))
     (objective := build(two_stage.arm)).prepare(tmp_path)
-    assert objective.batches[0, 0]["stored"].any() and not (two_stage.folder / STORE_FILE).exists()
+    assert objective.batches[0, 0]["seen"].any() and not (two_stage.folder / STORE_FILE).exists()
 
 
 def test_a_store_that_the_disk_cannot_hold_is_refused_at_once(shared_study, build, tmp_path):

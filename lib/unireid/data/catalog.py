@@ -52,6 +52,10 @@ class Catalog:
         self.roles, self.root, self.world, self.folder = roles, root, world, folder
         self._datasets: dict[str, Dataset] = {}
 
+    @property
+    def dial(self) -> dict[str, float]:
+        return self.world.dial if self.world else {}
+
     def is_simulated(self, name: str) -> bool:
         return self.world is not None and name in self.world.sets
 

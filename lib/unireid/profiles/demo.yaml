@@ -15,6 +15,7 @@ world:
     park: {cameras: 2, harshness: 0.4}
     plaza: {cameras: 6, harshness: 0.7}
     station: {cameras: 15, harshness: 1.0}
+    square: {cameras: 12, harshness: 0.6}
   sets:
     sim_mix: {people: {mall: 200, harbour: 200, depot: 200}, pictures: 8, cameras: 4}
     sim_crowd: {people: {streets: 1500}, pictures: 3, captions: 2}
@@ -25,6 +26,11 @@ world:
     sim_witness: {people: {park: 120, plaza: 120, lane: 260}, pictures: 3, cameras: 2, captions: 2, val: 80, test: 100}
     sim_report: {people: {station: 800}, pictures: 3, cameras: 3, captions: 1, detail: 0.85, val: 70, test: 100}
     sim_notice: {people: {station: 700}, pictures: 3, cameras: 3, captions: 2, detail: 0.45, val: 70, test: 100}
+    # Notebook 08's dial: the same people and cameras, with more and more change of appearance.
+    sim_change_0: &dial {people: {square: 400}, pictures: 4, cameras: 4, captions: 1, val: 100, change: 0}
+    sim_change_33: {<<: *dial, change: 0.33}
+    sim_change_67: {<<: *dial, change: 0.67}
+    sim_change_100: {<<: *dial, change: 1}
 image:
   library: timm
   name: resnet10t

@@ -1,6 +1,6 @@
 """Profiles, runs and their cache, statistics, notebook execution and the report."""
 
-from unireid.study import paper, tables
+from unireid.study import conflict, paper, tables
 from unireid.study.exploring import Explorer
 from unireid.study.notebook import NotRun, Study
 from unireid.study.roles import LARGE, TARGET
@@ -15,6 +15,7 @@ __all__ = [
     "Explorer",
     "NotRun",
     "Study",
+    "conflict",
     "paper",
     "serving_costs",
     "tables",

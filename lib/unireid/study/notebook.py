@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -19,11 +20,13 @@ from unireid.study import exhibits, paper, tables
 from unireid.study.bench import Arms, Bench, NotRun
 from unireid.study.exploring import Explorer, finished_runs, is_attended, opening_pair
 from unireid.study.parameters import Parameters
-from unireid.study.results import Results, benchmarks_of, merge_into, rows_of, scores_of, store
+from unireid.study.results import TASKS, Results, benchmarks_of, merge_into, rows_of, scores_of, store
 from unireid.study.run import Run
 from unireid.study.verdicts import SCORECARD, Claim, caveats, judge
 from unireid.training.arms import Arm, Stage2, seed_of, target_of
 from unireid.views.explorer.scene import Atlas
+
+Source = str | Mapping[int, str]  # an arm's name, or one for each seed
 
 
 class Study(Bench):
@@ -45,6 +48,11 @@ class Study(Bench):
         """Stands on every table and figure."""
         kinds = {"simulated" if self.data.is_simulated(name) else "real" for name in self.profile.data.names}
         return "; ".join([f"{self.profile.name} profile, {' and '.join(sorted(kinds))} data", *self._changes])
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether to show widgets."""
+        return is_attended() if self.parameters.interactive is None else self.parameters.interactive
 
     def plan(self, arms: Arms) -> None:
         """List the arms and their cost. With `plan_only`, list the runs too, and end the notebook here."""
@@ -74,35 +82,47 @@ class Study(Bench):
     def models(self, arms: Arms, *names: str) -> dict[str, ReidModel]:
         return {name: run.model for name, run in self.trained(arms, *names).items()}
 
-    def run(self, arms: Arms) -> Results:
-        """Train what is not cached, for every seed and target, and write the test scores to `results.csv`."""
-        if self.parameters.plan_only:
-            self.plan(arms)
-        obstacles = self.not_run(arms)
-        if not (runnable := self.runnable({_plain(name): arm for name, arm in arms.items()})):
-            raise UserError("\n".join(["None of these arms can run.", *dict.fromkeys(obstacles.values())]))
-        self._train_all(runnable)
+    def validated(self, arms: Arms) -> pd.DataFrame:
+        """Train what is not cached. By seed and arm, each task's mAP on the validation people."""
+        rows = [
+            {"seed": seed, "arm": name, "task": benchmark.task, "map": scores_of(run, benchmark)["map"]}
+            for name, arm in self._trained_all(arms, "val").items()
+            for seed in self.parameters.seeds
+            for run in (self.runs[each] for each in self.instances(arm, seed))
+            for benchmark in benchmarks_of(run, self.data, "val")
+        ]
+        if {row["task"] for row in rows} != set(TASKS):
+            raise UserError("Choosing among arms needs validation people for both tasks: a `val` split.")
+        return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
+
+    def run(self, arms: Arms, composed: Mapping[str, tuple[Source, Source]] = {}) -> Results:
+        """Train what is not cached, for every seed and target, and write the test scores to `results.csv`.
+
+        A `composed` arm takes its I2I rows from one of `arms`, and its T2I rows from another.
+        """
+        runnable = self._trained_all(arms, "test")
         settings = {name: self._setting(arm) for name, arm in runnable.items()}
+        settings |= dict.fromkeys(map(_plain, composed), digest(settings))
         scores, people = [], []
         for seed in dict.fromkeys(self.parameters.seeds):
-            for name, arm in runnable.items():
-                for each in self.instances(arm, seed):
-                    labels = {
-                        "notebook": self.notebook,
-                        "arm": name,
-                        "target": target_of(each) or "",
-                        "seed": seed,
-                    }
-                    rows, aps = rows_of(self.runs[each], self.data, self._changes)
-                    scores.append(rows.assign(**labels, run=self.runs[each].folder.name))
-                    people.append(aps.assign(**labels, setting=settings[name]))
-        return Results.pooled(*store(self.folder, pd.concat(scores), pd.concat(people)), settings, obstacles)
+            for name in settings:
+                for source, tasks in _sources(composed.get(name, (name, name)), seed, runnable).items():
+                    for run in (self.runs[each] for each in self.instances(runnable[source], seed)):
+                        target = target_of(run.arm) or ""
+                        labels = {"notebook": self.notebook, "arm": name, "target": target, "seed": seed}
+                        rows, aps = rows_of(run, self.data, self._changes, tasks)
+                        scores.append(rows.assign(**labels, run=run.folder.name))
+                        people.append(aps.assign(**labels, setting=settings[name]))
+        stored = store(self.folder, pd.concat(scores), pd.concat(people))
+        return Results.pooled(*stored, settings, self.not_run(arms))
 
     def show(
         self, exhibit: Figure | pd.DataFrame, name: str, caption: str, *, source: str | None = None
     ) -> None:
         """Display a figure or a table, and save it under `figures/` or `tables/`."""
         name = f"{self.notebook}_{_plain(name)}"
+        if self.parameters.plan_only:
+            return
         if isinstance(exhibit, Figure):
             exhibits.show_figure(exhibit, self.folder / "figures" / name, caption, source or self.source)
         else:
@@ -142,11 +162,11 @@ class Study(Bench):
                 f"{self.folder} holds no finished run to explore. First run: {self._command}"
             )
             return None
-        chosen, live = self.data.benchmark(task, benchmark), self.parameters.interactive
+        chosen = self.data.benchmark(task, benchmark)
         models = dict(zip(runs["label"], runs["model"], strict=True))
         atlas = Atlas(models, self.data, self.folder / "explorer", self.runs.device)
         names = opening_pair(runs, first, chosen)
-        explorer = Explorer(atlas, names, chosen, self.source, is_attended() if live is None else live)
+        explorer = Explorer(atlas, names, chosen, self.source, self.is_interactive)
         caption = f"Test people of {chosen.name} by colour." + " Crosses are captions." * (task == "t2i")
         self.show(explorer.figure(), "umap_explorer", f"{caption} In JupyterLab, a widget stands here.")
         return explorer
@@ -162,11 +182,13 @@ class Study(Bench):
         torch.manual_seed(run.arm.seed)
         return ReidModel(run.model.spec, run.start.model.image).to(run.device)
 
-    def export(self, run: Run) -> None:
-        """Copy the run's model to `model/`, with the list of those it was trained on."""
-        with replacing(self.folder / "model") as draft:
+    def export(self, run: Run, name: str = "") -> Path:
+        """Copy the run's model to `model/` or `model_NAME/`, with the list of those it was trained on."""
+        folder = self.folder / (f"model_{_plain(name)}" if name else "model")
+        with replacing(folder) as draft:
             shutil.copytree(run.folder / "model", draft)
             run.trained_on[["stage", "dataset", "example"]].to_csv(draft / "trained_on.csv", index=False)
+        return folder
 
     @property
     def _command(self) -> str:
@@ -183,16 +205,32 @@ class Study(Bench):
         runs = [self.runs.key(each) for each in self.instances(arm, 0)]
         return digest([runs, [benchmark.fingerprint for benchmark in self.data.benchmarks["test"]]])
 
-    def _train_all(self, arms: Arms) -> None:
+    def _trained_all(self, given: Arms, split: str) -> dict[str, Arm]:
+        """Trains the arms that can run, and returns them."""
+        if self.parameters.plan_only:
+            self.plan(given)
+        if not (arms := self.runnable({_plain(name): arm for name, arm in given.items()})):
+            reasons = dict.fromkeys(self.not_run(given).values())
+            raise UserError("\n".join(["None of these arms can run.", *reasons]))
         plan = self.plan_of(arms).assign(value=list(self.needed(arms))).query("state == 'to train'")
         for done, row in enumerate(plan.to_dict("records")):
             arm, left = row["value"], tables.duration(plan["seconds"].iloc[done:].sum())
             print(f"Run {done + 1} of {len(plan)}, about {left} left in this notebook", file=sys.stderr)
             run = self.runs.finished(arm, row["arm"])
-            if arm in (
-                each for given in self.runnable(arms).values() for each in self.instances(given, seed_of(arm))
-            ):
-                rows_of(run, self.data, [])  # Scored now, so that the time left stays true.
+            if arm in (each for wanted in arms.values() for each in self.instances(wanted, seed_of(arm))):
+                for benchmark in benchmarks_of(run, self.data, split):
+                    scores_of(run, benchmark)  # now, so that the time left stays true
+        return arms
+
+
+def _sources(pair: tuple[Source, Source], seed: int, arms: Arms) -> dict[str, list[str]]:
+    """By arm, the tasks that it answers."""
+    found: dict[str, list[str]] = {}
+    for task, source in zip(TASKS, pair, strict=True):
+        if (name := source if isinstance(source, str) else source.get(seed)) is None or name not in arms:
+            raise UserError(f"There is no arm {name} for seed {seed}. Choose from: {', '.join(arms)}.")
+        found.setdefault(name, []).append(task)
+    return found
 
 
 def _plain(name: str) -> str:

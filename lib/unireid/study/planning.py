@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import linecache
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,12 +85,15 @@ def print_plans(plans: dict[Path, Plan], bench: Bench) -> None:
 
 
 def _planned(notebook: Path, given: dict[str, Any]) -> Study:
-    """Runs the cells up to `study.plan` right here, which spares each notebook the start of a kernel."""
-    namespace: dict[str, Any] = {}
+    """Runs the cells up to `study.plan` right here, with no kernel. Cells tagged `lesson` plan nothing."""
+    namespace: dict[str, Any] = {"__name__": "__main__"}
     with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
-        for cell in nbformat.read(notebook, as_version=4).cells:
-            if cell.cell_type == "code":
-                exec(cell.source, namespace)
-            if "parameters" in cell.metadata.get("tags", ()):
+        for number, cell in enumerate(nbformat.read(notebook, as_version=4).cells):
+            tags, name = cell.metadata.get("tags", ()), f"<{notebook.name}, cell {number}>"
+            if cell.cell_type == "code" and "lesson" not in tags:
+                # As in a kernel, so that `custom` finds an objective's source.
+                linecache.cache[name] = (len(cell.source), None, cell.source.splitlines(keepends=True), name)
+                exec(compile(cell.source, name, "exec"), namespace)
+            if "parameters" in tags:
                 namespace |= given | {"plan_only": True}
     return namespace["study"]

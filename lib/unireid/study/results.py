@@ -1,5 +1,6 @@
 """`results.csv`, and beside it each person's AP, from which intervals can be rebuilt without any weights."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ from unireid.study.run import TRAINING_CODE, Run
 from unireid.study.scoring import score
 from unireid.training.arms import imported_of, lineage, target_of
 
+TASKS = ("i2i", "t2i")
 KEY = ["notebook", "arm", "target", "seed", "task", "benchmark"]
 COLUMNS = [*KEY, "metric", "value", "marks", "revision"]
 PERSON_COLUMNS = [*KEY, "person", "queries", "ap", "setting", "code"]
@@ -84,10 +86,12 @@ def benchmarks_of(run: Run, catalog: Catalog, split: str = "test") -> list[Bench
     ]
 
 
-def rows_of(run: Run, catalog: Catalog, extra_marks: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def rows_of(
+    run: Run, catalog: Catalog, extra_marks: list[str], tasks: Collection[str] = TASKS
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The run's test scores and its people's APs."""
     rows, people = [], []
-    for benchmark in benchmarks_of(run, catalog):
+    for benchmark in (each for each in benchmarks_of(run, catalog) if each.task in tasks):
         scores, source = scores_of(run, benchmark), run.encoder if benchmark.task == "i2i" else run
         marks = [*benchmark.marks, *catalog.overlap_marks(benchmark, source.trained_on), *extra_marks]
         if scores["skipped"]:

@@ -11,7 +11,7 @@ import torch
 from unireid.files import read_json, source_digest
 from unireid.models.model import ReidModel
 from unireid.models.storage import load
-from unireid.training.arms import Arm, is_frozen
+from unireid.training.arms import Arm, Stage2, is_frozen
 from unireid.training.progress import LOSS
 
 # Read at import, so that it is the digest of the code that is running.
@@ -43,6 +43,14 @@ class Run:
     @cached_property
     def model(self) -> ReidModel:
         return load(self.folder / "model", self.device)
+
+    @property
+    def snapshots(self) -> dict[int, Path]:
+        """By epoch, the folders of the models that it keeps on the way. Epoch 0 is before training."""
+        if not isinstance(arm := self.arm, Stage2):
+            return {}
+        epochs = (number * arm.epochs // arm.snapshots for number in range(arm.snapshots))
+        return {epoch: self.folder / "snapshots" / str(epoch) for epoch in epochs}
 
     @property
     def history(self) -> pd.DataFrame:

@@ -140,7 +140,7 @@ class Runs:
         objective = build_objective(run.arm, self.catalog, start, self.device)
         model = objective.model
         model.spec = model.spec.but(simulated=bool(start and start.spec.simulated))
-        watch = watcher(run.arm, model, self.catalog) if team.leads else None
+        watch = watcher(run, model, self.catalog) if team.leads else None
         before = watch(0) if watch else {}
         spare_cores = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
         history = train(

@@ -96,7 +96,8 @@ def _train(given: str, arm: Arm, name: str) -> None:
     # Several progress bars would garble one another. A notebook meets any failure again, and names it.
     with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(Exception):
         run = bench.runs.finished(arm)
-        for benchmark in benchmarks_of(run, bench.data):
+        is_on_dial = target_of(arm) in bench.data.dial  # It is never tested.
+        for benchmark in [] if is_on_dial else benchmarks_of(run, bench.data):
             if benchmark.task == "i2i" or target_of(arm):
                 scores_of(run, benchmark)
 

@@ -143,5 +143,6 @@ def _in_words(arm: Arm) -> str:
         notes = notes if arm.captioned and arm.weights.matching else []
         if arm.captioned and arm.weights.switched_off:
             notes.append(f"no {' or '.join(arm.weights.switched_off)}")
+    notes += [str(arm.objective)] if arm.objective else []
     notes += ["shared people kept"] if arm.keep_shared else []
     return f"{method} on {data}" + (f" ({', '.join(notes)})" if notes else "")

@@ -6,14 +6,28 @@ import numpy as np
 
 from unireid.data.catalog import Catalog
 from unireid.models.model import ReidModel
+from unireid.models.storage import save
+from unireid.study.run import Run
 from unireid.study.scoring import score
 from unireid.training.arms import Arm, Stage2
 
 DRIFT_PICTURES = 64
 
 
-def watcher(arm: Arm, model: ReidModel, catalog: Catalog) -> Callable[[int], dict[str, float]]:
-    """A function of the epoch. It answers at 0 and at `watches` evenly spaced epochs up to the last."""
+def watcher(run: Run, model: ReidModel, catalog: Catalog) -> Callable[[int], dict[str, float]]:
+    """A function of the epoch, which keeps the run's snapshots and gives its validation scores."""
+    validate = _validator(run.arm, model, catalog)
+
+    def watch(epoch: int) -> dict[str, float]:
+        if epoch in run.snapshots:
+            save(model, run.snapshots[epoch])
+        return validate(epoch)
+
+    return watch
+
+
+def _validator(arm: Arm, model: ReidModel, catalog: Catalog) -> Callable[[int], dict[str, float]]:
+    """It answers at 0 and at `watches` evenly spaced epochs up to the last."""
     benchmarks = catalog.benchmarks["val"]
     if not (benchmarks and isinstance(arm, Stage2) and arm.watches and arm.target in catalog.roles.t2i):
         return lambda epoch: {}

@@ -16,6 +16,7 @@ from unireid.data.sampling import BatchShape
 from unireid.hardware import Precision
 from unireid.models.specs import HeadSpec, ImageSpec, TextSpec
 from unireid.settings import Settings, Share
+from unireid.training.custom import Custom
 from unireid.training.optimiser import Optimiser
 
 
@@ -159,6 +160,7 @@ class Stage1(Stage1Recipe):
     captioned: tuple[str, ...] = ()
     single_camera: tuple[str, ...] = ()
     keep_shared: tuple[str, ...] = ()  # sets that keep other benchmarks' test people; scores are then marked
+    objective: Custom | None = None  # in place of the stage's own
     seed: NonNegativeInt = 0
 
     @model_validator(mode="after")
@@ -182,6 +184,8 @@ class Stage2(Stage2Recipe):
     start: "Stage1 | Stage2 | None" = None  # None starts from the image tower's own weights: plain RDE
     target: str  # a captioned set, or several joined by "+"
     keep_shared: tuple[str, ...] = ()
+    objective: Custom | None = None  # in place of the stage's own
+    snapshots: NonNegativeInt = 0  # copies of the model to keep, from evenly spaced epochs before the last
     seed: NonNegativeInt = 0
 
     @model_validator(mode="after")
@@ -207,6 +211,8 @@ class Joint(Settings):
             raise ValueError("`second` must train the image tower of `first`: not frozen, and with no start")
         if self.first.single_camera:
             raise ValueError("`first` must be ReText, not DynaMix")
+        if self.first.objective or self.second.objective:
+            raise ValueError("joint training takes the stages' own objectives")
         return self
 
 

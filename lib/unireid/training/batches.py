@@ -145,7 +145,7 @@ class PairBatches(Shared):
         }
         rows, rng, mine = self.picture[pairs], chance(arm.seed, PAIR_PIXELS, *key), self.photos.team.mine
         if self.store:
-            return batch | {"stored": self.store[mine(rows), mine(rng.integers(arm.views, size=len(rows)))]}
+            return batch | {"seen": self.store[mine(rows), mine(rng.integers(arm.views, size=len(rows)))]}
         return batch | {"pixels": self.photos.changed(rows, arm.image_augmentation, rng)["pixels"]}
 
     def views(self, rows: np.ndarray) -> Batch:

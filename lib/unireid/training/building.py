@@ -1,9 +1,12 @@
 """From an arm to the data that it trains on and the objective that trains it."""
 
+from typing import Any
+
 import pandas as pd
 import torch
 
 from unireid.data.catalog import Catalog
+from unireid.errors import UserError
 from unireid.models.model import ReidModel
 from unireid.training.arms import Arm, Joint, Stage1, Stage2, datasets_of
 from unireid.training.dynamix import DynaMixObjective
@@ -24,16 +27,27 @@ def build_objective(arm: Arm, catalog: Catalog, start: ReidModel | None, device:
         second = Stage2Objective(arm.second, training_table(arm.second, catalog), first.online, device)
         return JointObjective(first, second, arm.weight).to(device)
     if isinstance(arm, Stage1):
-        return _stage1(arm, catalog).to(device)
-    torch.manual_seed(arm.seed)
-    inherited = start.image if start and not isinstance(arm.start, Stage2) else start
-    return Stage2Objective(arm, training_table(arm, catalog), inherited, device)
+        objective = _stage1(arm, catalog)
+    else:
+        torch.manual_seed(arm.seed)
+        inherited = start.image if start and not isinstance(arm.start, Stage2) else start
+        objective = _kind(arm, Stage2Objective)(arm, training_table(arm, catalog), inherited, device)
+    objective.setup(catalog, **dict(arm.objective.settings if arm.objective else ()))
+    return objective.to(device)
 
 
 def _stage1(arm: Stage1, catalog: Catalog) -> Stage1Objective:
     torch.manual_seed(arm.seed)
     multi_camera = catalog.training(arm.multi_camera, arm.keep_shared)
     if arm.single_camera:
-        return DynaMixObjective(arm, multi_camera, catalog.training(arm.single_camera, arm.keep_shared))
+        single_camera = catalog.training(arm.single_camera, arm.keep_shared)
+        return _kind(arm, DynaMixObjective)(arm, multi_camera, single_camera)
     captioned = catalog.training(arm.captioned, arm.keep_shared) if arm.captioned else None
-    return Stage1Objective(arm, multi_camera, captioned)
+    return _kind(arm, Stage1Objective)(arm, multi_camera, captioned)
+
+
+def _kind(arm: Stage1 | Stage2, usual: type[Objective]) -> Any:
+    kind = arm.objective.kind if arm.objective else usual
+    if not issubclass(kind, usual):
+        raise UserError(f"The objective {kind.__name__} must be a subclass of {usual.__name__} for this arm.")
+    return kind

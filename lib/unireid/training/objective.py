@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unireid.data.catalog import Catalog
 from unireid.models.model import ReidModel
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.loader import Batch, Loader
@@ -25,6 +26,9 @@ class Objective(nn.Module):
         super().__init__()
         self.team = current_team()
 
+    def setup(self, catalog: Catalog) -> None:
+        """For a subclass to add its parts. Further arguments are the settings that `custom` was given."""
+
     def prepare(self, folder: Path) -> None:
         """Work that comes before the first step, after a restart too. It may keep files in `folder`."""
 
@@ -39,9 +43,12 @@ class Objective(nn.Module):
     def weight(self, term: str) -> float:
         return 1.0
 
+    def total(self, terms: dict[str, Tensor]) -> Tensor:
+        return torch.stack([self.weight(name) * term for name, term in terms.items()]).sum()
+
     def backward(self, terms: dict[str, Tensor]) -> None:
         """Turn the terms into gradients."""
-        torch.stack([self.weight(name) * term for name, term in terms.items()]).sum().backward()
+        self.total(terms).backward()
 
     def after_step(self) -> None:
         """Work that follows the optimiser's update."""

@@ -15,6 +15,7 @@ from unireid.models.decoder import PatchDecoder
 from unireid.models.features import Features
 from unireid.models.model import ReidModel, evaluating
 from unireid.models.specs import HeadSpec, ModelSpec
+from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1
 from unireid.training.batches import CENTROIDS, Stage1Batches, chance, in_batches
 from unireid.training.centroids import Centroids
@@ -29,7 +30,14 @@ class Stage1Objective(Objective):
 
     arm: Stage1
 
-    def __init__(self, arm: Stage1, multi_camera: pd.DataFrame, captioned: pd.DataFrame | None) -> None:
+    def __init__(
+        self,
+        arm: Stage1,
+        multi_camera: pd.DataFrame,
+        captioned: pd.DataFrame | None,
+        online: ImageTower | None = None,
+    ) -> None:
+        """`online` is a tower to carry on with, in place of a new one."""
         super().__init__()
         self.arm, weights = arm, arm.weights
         reads_text = captioned is not None and bool(weights.matching or weights.reconstruction)
@@ -37,9 +45,10 @@ class Stage1Objective(Objective):
             captioned = None
         heads = HeadSpec(shared_dim=None if captioned is None else arm.shared_dim, token_dim=0)
         self.model = model = ReidModel(
-            ModelSpec(image=arm.image, text=arm.text if reads_text else None, heads=heads)
+            ModelSpec(image=arm.image, text=arm.text if reads_text else None, heads=heads),
+            copy.deepcopy(online),
         )
-        self.online = copy.deepcopy(model.image)
+        self.online = online or copy.deepcopy(model.image)
         model.image.requires_grad_(False)
         self.batches = Stage1Batches(
             arm, multi_camera, captioned, model.text.tokenizer if model.text else None
@@ -73,7 +82,7 @@ class Stage1Objective(Objective):
 
     def weight(self, term: str) -> float:
         is_triplet = term == "matching" and self.arm.loss.is_triplet
-        return getattr(self.arm.weights, term) * (self.arm.triplet_factor if is_triplet else 1)
+        return getattr(self.arm.weights, term, 1.0) * (self.arm.triplet_factor if is_triplet else 1)
 
     @torch.no_grad()
     def after_step(self) -> None:

@@ -87,14 +87,21 @@ class Stage2Objective(Objective):
             head: batch_loss(self.arm.loss, losses, clean) for head, losses in self.pair_losses(batch).items()
         }
 
+    def see(self, batch: Batch) -> Tensor:
+        """What the image heads read. It is in the batch already if it comes from the store."""
+        with autocast(self.model.device, self.arm.precision):
+            return batch["seen"].float() if "seen" in batch else self.model.see(batch["pixels"])
+
+    def pair_loss(self, image: Tensor, text: Tensor, person: Tensor) -> Tensor:
+        return self.arm.loss(image, text, person)
+
     def pair_losses(self, batch: Batch) -> dict[str, Tensor]:
         model, team, person = self.model, self.team, batch["person"]
         with autocast(model.device, self.arm.precision):
-            seen = batch["stored"].float() if "stored" in batch else model.see(batch["pixels"])
-            image = model.image_heads(seen)
+            image = model.image_heads(self.see(batch))
             text = model.text_heads(team.mine(batch["captions"]), self.arm.length_groups)
         whole = partial(team.gathered, count=len(person))
-        return {head: self.arm.loss(whole(image[head]), whole(text[head]), person) for head in image}
+        return {head: self.pair_loss(whole(image[head]), whole(text[head]), person) for head in image}
 
     def _divide(self, epoch: int) -> None:
         """The noise pass: every pair's loss, in a shuffle that no training epoch uses."""

@@ -48,6 +48,11 @@ ARM_COLOURS = {
     "text_domain_large": WINE,
     "text_domain_clean": SAND,
     "image_domain": TEAL,
+    "frozen": BLUE,
+    "separate": OLIVE,
+    "pcgrad": ORANGE,
+    "distilled": RED,
+    "branch": GREEN,
 }
 
 STYLE: Any = {

@@ -40,6 +40,7 @@ class SimulatedSet(Settings):
     noise: Share = (
         0.0  # a tracker's faults: the share of people split in two, and twice that of stray pictures
     )
+    change: Share | None = None  # in place of the world's. Such sets are the stops of its dial
     val: NonNegativeInt = 0  # people
     test: NonNegativeInt = 0  # people; without captions their pictures form a query and a gallery
 
@@ -55,6 +56,11 @@ class World(Settings):
         if unknown := {site for spec in self.sets.values() for site in spec.people} - set(self.sites):
             raise ValueError(f"there is no site {', '.join(sorted(unknown))}")
         return self
+
+    @property
+    def dial(self) -> dict[str, float]:
+        """By set, how much appearance changes in it."""
+        return {name: spec.change for name, spec in self.sets.items() if spec.change is not None}
 
     def table(self, name: str, parent: Path) -> pd.DataFrame:
         table = read_spreadsheet(self.labels(name, parent))
@@ -98,7 +104,7 @@ class World(Settings):
                 person, habit = own
                 if rng.random() < spec.noise / 2:  # The tracker jumps to the one who passed before.
                     person, habit = last_seen.get((site, camera), own)
-                look = invent_look(person, habit, self.change, rng)
+                look = invent_look(person, habit, self.dial.get(name, self.change), rng)
                 row = {
                     "path": f"{place:05d}_{picture:02d}.jpg",
                     "identity": f"{site}/{number}{'b' * (picture >= broken_from)}",
