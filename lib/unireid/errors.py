@@ -7,3 +7,14 @@ class UserError(ValueError):
 
 class DivergedError(UserError):
     """Training met a number that is not finite."""
+
+
+NO_MEMORY = (
+    "There is too little memory. Close other programs, or lower the batch sizes or image.size with --set."
+)
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """On the CPU, torch says so only in words."""
+    words = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc", "MemoryError")
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)

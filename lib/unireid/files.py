@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
@@ -15,9 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from unireid.errors import UserError
+from unireid.limits import require_size
 
 PACKAGE = Path(__file__).parent
 FORMATS = {"model": 1, "run": 1, "checkpoint": 1, "scores": 1, "results": 1, "index": 1, "points": 1}
+CURES = {
+    "run": "Delete its folder, and the run is trained again.",
+    "scores": "Delete it, and it is computed again.",
+    "index": "Make the index again.",
+}
 
 
 def shipped(folder: str) -> Path:
@@ -104,9 +110,15 @@ def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
         flush(draft)
 
 
-def read_json(path: Path, kind: str) -> dict[str, Any]:
+def read_json(path: Path, kind: str, keys: Iterable[str] = ()) -> dict[str, Any]:
     try:
+        require_size(path, "stored file")
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read the {kind} file {path}: {error}") from None
-    return unstamped(kind, content, path)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(
+            f"Cannot read the {kind} file {path}: {error}. {CURES.get(kind, '')}".strip()
+        ) from None
+    content = unstamped(kind, content, path)
+    if absent := [key for key in keys if key not in content]:
+        raise UserError(f"The {kind} file {path} lacks `{absent[0]}`. {CURES.get(kind, '')}".strip())
+    return content

@@ -1,20 +1,20 @@
-"""What is under a data root, how it compares with the official counts, and who is in two data sets."""
+"""What is in some data, what is wrong with it, and who is in two data sets."""
 
+from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from unireid.data.index import MANY
+from unireid.data.faults import described, faults_of, official_split
 from unireid.data.manifests import Manifest, manifests
-from unireid.data.readers import read_folder
+from unireid.data.own import OwnSet, has_captions, remarks
+from unireid.data.readers import read_dataset, read_folder
+from unireid.data.spreadsheet import read_spreadsheet, spreadsheets_in
 from unireid.errors import UserError
 
-
-def official_split(table: pd.DataFrame) -> pd.Series:
-    """Each row's split, with query and gallery both as `test`."""
-    return table["split"].replace({"query": "test", "gallery": "test"})
+Tables = dict[str, pd.DataFrame]
 
 
 def counts(table: pd.DataFrame, distractors: tuple[str, ...] = ()) -> dict[str, dict[str, int]]:
@@ -28,16 +28,10 @@ def counts(table: pd.DataFrame, distractors: tuple[str, ...] = ()) -> dict[str, 
     }
 
 
-def absent_files(table: pd.DataFrame) -> list[str]:
-    """Of a very large set, only a thousand or so are tried."""
-    paths = table["path"] if len(table) <= MANY else table["path"][:: len(table) // 1000 + 1]
-    return [path for path in paths if not Path(path).is_file()]
-
-
-def overlaps(tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
+def overlaps(tables: Tables) -> list[dict[str, Any]]:
     """People shared by two splits, found by source identity: names and hashes would miss them."""
     # Captioned sets come first, so that `a` is the set that borrowed from `b`.
-    names = sorted(tables, key=lambda name: not tables[name]["captions"].list.len().any())
+    names = sorted(tables, key=lambda name: not has_captions(tables[name]))
     people = {
         f"{name}/{split}": set(rows.unique().tolist())
         for name in names
@@ -48,10 +42,15 @@ def overlaps(tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
 
 
 def audit(root: Path) -> dict[str, Any]:
-    if not root.is_dir():
-        raise UserError(f"The data root {root} is not a folder.")
-    tables: dict[str, pd.DataFrame] = {}
-    datasets = [_inspect(manifest, root, tables) for manifest in manifests().values()]
+    """`root` holds public data sets or CSV files, or is itself a user's CSV or folder of people."""
+    if not root.exists():
+        raise UserError(f"{root} does not exist.")
+    tables: Tables = {}
+    datasets = [_public(manifest, root, tables) for manifest in manifests().values()]
+    own = _own_sets(root, any(entry["found"] for entry in datasets))
+    if own and not any(entry["found"] for entry in datasets):
+        datasets = []  # Whoever audits their own data needs no list of what else there is.
+    datasets += [_own(name, spec, tables) for name, spec in own.items()]
     declared = [
         {"a": entry["name"], "b": other}
         for entry in datasets
@@ -63,10 +62,39 @@ def audit(root: Path) -> dict[str, Any]:
         "datasets": datasets,
         "overlaps": overlaps(tables),
         "declared_overlaps": declared,
+        "passed": not any(
+            entry.get("own") and (entry.get("faults") or entry.get("problem")) for entry in datasets
+        ),
     }
 
 
-def _inspect(manifest: Manifest, root: Path, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+def _own_sets(root: Path, holds_public_sets: bool) -> Mapping[str, OwnSet]:
+    if root.is_file():
+        return {root.name: OwnSet(path=root)}
+    if files := spreadsheets_in(root):
+        return {file.name: OwnSet(path=file) for file in files}
+    try:
+        return (
+            {} if holds_public_sets or read_dataset(root).empty else {root.absolute().name: OwnSet(path=root)}
+        )
+    except UserError:  # It holds nothing that we know, and the report says what could be there.
+        return {}
+
+
+def _own(name: str, spec: OwnSet, tables: Tables) -> dict[str, Any]:
+    entry, rows = {"name": name, "found": True, "own": True, "folder": str(spec.path)}, list[str]()
+    try:
+        table = (
+            read_spreadsheet(spec.path.absolute(), rows) if spec.path.is_file() else read_dataset(spec.path)
+        )
+    except UserError as error:
+        return entry | {"problem": str(error)}
+    table = tables[name] = spec.completed(table, name, is_benchmark=True)
+    faults = ({"rows": rows} if rows else {}) | faults_of(table, name)
+    return entry | {"counts": counts(table), "official": {}, "remarks": remarks(table), "faults": faults}
+
+
+def _public(manifest: Manifest, root: Path, tables: Tables) -> dict[str, Any]:
     entry = {"name": manifest.name, "found": False, "unchecked": manifest.unchecked}
     if not (found := manifest.locate(root)):
         return entry | {"problem": manifest.missing(root)}
@@ -76,9 +104,12 @@ def _inspect(manifest: Manifest, root: Path, tables: dict[str, pd.DataFrame]) ->
         table = tables[manifest.name] = read_folder(manifest, folder, edition)
     except UserError as error:
         return entry | {"problem": str(error)}
-    if absent := absent_files(table):
-        entry["problem"] = f"At least {len(absent)} listed pictures are missing, such as {absent[0]}."
-    return entry | {"counts": counts(table, manifest.distractors), "official": edition.official}
+    faults = faults_of(table, manifest.name, for_photos="query" in edition.splits)
+    return entry | {
+        "counts": counts(table, manifest.distractors),
+        "official": edition.official,
+        "faults": faults,
+    }
 
 
 def as_text(report: dict[str, Any]) -> str:
@@ -86,7 +117,8 @@ def as_text(report: dict[str, Any]) -> str:
     for entry in sorted(report["datasets"], key=lambda entry: not entry["found"]):
         lines = [f"{entry['name']}: {entry.get('folder', 'not found')} {entry.get('edition', '')}".strip()]
         if "counts" in entry:
-            lines += [_beside_official(entry["counts"], entry["official"]), entry["unchecked"]]
+            lines += [_beside_official(entry["counts"], entry["official"]), entry.get("unchecked")]
+            lines += [*entry.get("remarks", ()), *(described(entry["faults"]) or ["No faults found."])]
         parts.append("\n".join(filter(None, [*lines, entry.get("problem")])))
     shared = pd.DataFrame(report["overlaps"]).to_string(index=False) if report["overlaps"] else "none"
     parts.append(f"People in two splits (test includes query and gallery):\n{shared}")

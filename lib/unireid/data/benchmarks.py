@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from unireid.data.index import fingerprint
@@ -31,9 +32,7 @@ class Benchmark:
         """Queries that no model could answer, known before any training."""
         if self.task == "t2i":
             return int((~self.query["identity"].isin(self.gallery["identity"])).sum())
-        cameras = self.gallery.groupby("identity")["camera"].agg(set).to_dict()
-        views = zip(self.query["identity"], self.query["camera"], strict=True)
-        return sum(not cameras.get(identity, set()) - {camera} for identity, camera in views)
+        return int(unanswerable(self.query, self.gallery).sum())
 
     @property
     def is_scorable(self) -> bool:
@@ -41,13 +40,32 @@ class Benchmark:
 
     def require_scorable(self) -> None:
         if self.query.empty or self.gallery.empty:
-            needs = "query and gallery pictures" if self.task == "i2i" else "captioned test pictures"
+            needs = "query and gallery, or test pictures" if self.task == "i2i" else "captioned test pictures"
             raise UserError(f"{self.name} cannot be an {self.task} benchmark: it needs {needs}.")
         if not self.is_scorable:
             raise UserError(
                 f"No query of {self.name} has a match in its gallery. A photo's match must come from another "
-                f"camera, and the gallery has {self.gallery['camera'].nunique()} camera(s)."
+                f"camera, and the gallery has {self.gallery['camera'].nunique()} camera(s). "
+                "Give each test person two pictures or more; with one camera, leave that column out."
             )
+
+
+def viewpoints(rows: pd.DataFrame) -> pd.Series:
+    """Cameras for the photo protocol. A picture without one stands alone, so only itself is ignored."""
+    return rows["camera"].astype("string").astype("str").fillna(rows["path"])
+
+
+def photo_tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The query and the gallery. A picture of the split `test` is in both."""
+    query, gallery = (table[table["split"].isin([split, "test"])] for split in ("query", "gallery"))
+    return query, query if query.index.equals(gallery.index) else gallery
+
+
+def unanswerable(query: pd.DataFrame, gallery: pd.DataFrame) -> np.ndarray:
+    """For each photo query, whether its person is missing from all other cameras."""
+    seen = viewpoints(gallery).groupby(gallery["identity"]).agg(frozenset).to_dict()
+    views = zip(query["identity"], viewpoints(query), strict=True)
+    return np.array([seen.get(identity, frozenset()) <= {view} for identity, view in views], dtype=bool)
 
 
 def caption_queries(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,41 +2,25 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
-from pydantic import Field, PositiveInt
 
-from unireid.data.audit import absent_files, counts, overlaps
-from unireid.data.benchmarks import Benchmark, caption_queries
+from unireid.data import own
+from unireid.data.audit import counts, overlaps
+from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
+from unireid.data.faults import tried
 from unireid.data.index import indexed, remembered, sampled, where
 from unireid.data.manifests import Edition, Manifest, manifest
 from unireid.data.readers import read_folder
+from unireid.data.roles import Roles
 from unireid.data.simulation.world import World
 from unireid.errors import UserError
-from unireid.settings import Settings
 
-Names = Annotated[tuple[str, ...], Field(min_length=1)]
-
-
-class Roles(Settings):
-    """Which data set plays which of the paper's parts."""
-
-    multi_camera: Names
-    captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
-    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
-    i2i: Names
-    t2i: Names
-    subset: str | None = None  # use only the people that a manifest lists under this name
-    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
-    official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
-
-    @property
-    def names(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.multi_camera, *self.captioned, *self.single_camera, *self.i2i, *self.t2i])
-        )
+NO_CAPTIONS = "no T2I benchmark of this profile has captions."
+TEXT_ROLES = ("captioned", "t2i")  # A user's set without captions is left out of these.
 
 
 class Dataset(NamedTuple):
@@ -50,7 +34,11 @@ class Catalog:
     def __init__(self, roles: Roles, root: Path | None, world: World | None, folder: Path) -> None:
         """`folder` is for simulated pictures, and for the indexes of large sets."""
         self.roles, self.root, self.world, self.folder = roles, root, world, folder
-        self._datasets: dict[str, Dataset] = {}
+        self._datasets = {name: self._own(name) for name in roles.own}
+        _require_linked({name: self._datasets[name].table for name in roles.own})
+        mute = {name for name in roles.own if not own.has_captions(self._datasets[name].table)}
+        kept = {role: tuple(name for name in getattr(roles, role) if name not in mute) for role in TEXT_ROLES}
+        self.roles = roles.model_copy(update=kept)
 
     @property
     def dial(self) -> dict[str, float]:
@@ -118,9 +106,8 @@ class Catalog:
         test, val = [], []
         for name in self.roles.i2i:
             marks, table = self.dataset(name).marks, self.dataset(name).table
-            test.append(
-                Benchmark(name, "i2i", "test", self.rows(name, "query"), self.rows(name, "gallery"), marks)
-            )
+            marks += ("no camera rule",) * bool(self.rows(name, "test")["camera"].isna().any())
+            test.append(Benchmark(name, "i2i", "test", *photo_tables(table), marks))
             pictures = table[table["person"].isin(validating)]
             val.append(Benchmark(name, "i2i", "val", pictures, pictures, marks))
         for name in self.roles.t2i:
@@ -180,6 +167,24 @@ class Catalog:
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("training split of")
 
+    def remarks(self) -> list[str]:
+        """How each of the user's own sets is used, and what is left out for lack of something."""
+        found = [
+            f"{name}: {line}" for name in self.roles.own for line in own.remarks(self.dataset(name).table)
+        ]
+        return found + [f"Stage 2 and text queries are left out: {NO_CAPTIONS}"] * (not self.roles.t2i)
+
+    def own_split(self) -> pd.DataFrame:
+        """The split of each person in the user's own sets."""
+        columns = ["dataset", "identity", "split"]
+        return pd.concat(self.dataset(name).table[columns].drop_duplicates() for name in self.roles.own)
+
+    def _own(self, name: str) -> Dataset:
+        spec, roles = self.roles.own[name], self.roles
+        table = sampled(spec.table(name, name in roles.i2i + roles.t2i), roles.at_most.get(name))
+        _require_files(name, table)
+        return Dataset(indexed(table, name, spec.root), ("drawn split",) * bool(table["is_drawn"].any()))
+
     def _real(self, name: str) -> Dataset:
         known = manifest(name)
         if not (self.root and (found := known.locate(self.root))):
@@ -209,8 +214,24 @@ class Catalog:
         if self.roles.subset in known.subsets:
             table = table[table["person"].isin(known.subset_people(self.roles.subset))]
         table = sampled(table, self.roles.at_most.get(known.name))
-        if absent := absent_files(table):
-            raise UserError(
-                f"{known.name} lacks at least {len(absent)} of its pictures, such as {absent[0]}."
-            )
+        _require_files(known.name, table)
         return table
+
+
+def _require_files(name: str, table: pd.DataFrame) -> None:
+    if absent := [path for path in tried(table)["path"] if not Path(path).is_file()]:
+        raise UserError(
+            f"{name} lacks at least {len(absent)} of its pictures, such as {absent[0]}. "
+            "`unireid audit` lists them."
+        )
+
+
+def _require_linked(tables: dict[str, pd.DataFrame]) -> None:
+    """If two sets called one picture's person by two names, a test person could be trained on."""
+    for first, second in combinations(tables, 2):
+        both = tables[first].merge(tables[second], on="path")
+        if len(paths := both["path"][both["person_x"] != both["person_y"]]):
+            raise UserError(
+                f"{first} and {second} both list {paths.iloc[0]}, as different people. Give it one identity, "
+                f"and give {second} the setting `people: {first}`."
+            )

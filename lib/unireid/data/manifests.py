@@ -89,5 +89,8 @@ def manifests() -> dict[str, Manifest]:
 
 def manifest(name: str) -> Manifest:
     if name not in manifests():
-        raise UserError(f"There is no data set {name!r}. Known: {', '.join(manifests())}.")
+        raise UserError(
+            f"There is no data set {name!r}. Known: {', '.join(manifests())}. A set of your own needs a name "
+            "first, under `data`: `own: {shop: labels.csv}`."
+        )
     return manifests()[name]

@@ -1,5 +1,6 @@
 """Picture files as uint8 tensors."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from io import BytesIO
@@ -12,22 +13,38 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from unireid.data.shared import Decoded
 from unireid.errors import UserError
+from unireid.limits import PICTURE_PIXELS, require_size
 
 MEMORY_BUDGET = 2**30  # bytes of decoded pictures that one training set may keep
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF")  # Of Pillow's others, EPS runs a program.
+REASONS: dict[type, str] = {
+    UnidentifiedImageError: "it is not in a known format",
+    FileNotFoundError: "there is no such file",
+    Image.DecompressionBombError: f"it is past the limit of {PICTURE_PIXELS:,} pixels",
+}
 
 
 def read_picture(path: str | Path | BytesIO, size: tuple[int, int]) -> np.ndarray:
     """The whole picture at (height, width): a crop would cut off the head and the feet."""
     try:
-        with Image.open(path) as picture:
+        if not isinstance(path, BytesIO):
+            require_size(Path(path), "picture")
+        with _opened(path) as picture:
+            if picture.width * picture.height > PICTURE_PIXELS:
+                raise Image.DecompressionBombError
             upright = ImageOps.exif_transpose(picture)
             if upright.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return np.asarray(upright.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
     except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = "it is not in a known format" if isinstance(error, UnidentifiedImageError) else error
+        reason = REASONS.get(type(error), error)
         name = "that was sent" if isinstance(path, BytesIO) else path
         raise UserError(f"Cannot read the picture {name}: {reason}") from None
+
+
+def _opened(path: str | Path | BytesIO) -> Image.Image:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # Ours is lower.
+        return Image.open(path, formats=FORMATS)
 
 
 def read_pictures(paths: Sequence[str | Path], size: tuple[int, int]) -> torch.Tensor:

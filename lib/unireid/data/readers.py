@@ -7,15 +7,16 @@ import warnings
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationError
 
 from unireid.data.index import CAPTIONS, compact, where
 from unireid.data.manifests import Edition, Manifest, child, manifests
-from unireid.data.spreadsheet import read_spreadsheet
+from unireid.data.spreadsheet import SPLITS, read_spreadsheet, spreadsheets_in
 from unireid.errors import UserError
+from unireid.limits import require_caption, require_size
 
 COLUMNS = ["path", "identity", "camera", "split", "captions"]
 TYPES = dict.fromkeys([*COLUMNS, "person", "video"], "str") | {"camera": "Int64", "captions": CAPTIONS}
@@ -25,13 +26,15 @@ PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", "
 
 
 def read_dataset(path: str | Path) -> pd.DataFrame:
-    """Read a public data set's folder or a CSV file: `path, identity, camera, split, captions`."""
-    path = Path(path).expanduser().absolute()
+    """Read a CSV, a public data set or a folder per person: `path, identity, camera, split, captions`."""
+    path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if path.is_file():
         return read_spreadsheet(path)[COLUMNS]
     if not path.is_dir():
         raise UserError(f"{path} does not exist.")
-    table = read_folder(*_recognise(path))[COLUMNS]
+    if not (known := _recognise(path)):
+        return _by_person(path)
+    table = read_folder(*known)[COLUMNS]
     return table.assign(captions=table["captions"].tolist())
 
 
@@ -55,6 +58,35 @@ def picture_names(folder: Path) -> Iterator[str]:
         for name in sorted(files):
             if name.lower().endswith(PICTURE_SUFFIXES) and not name.startswith("."):
                 yield below + name
+
+
+def _by_person(folder: Path) -> pd.DataFrame:
+    """PERSON/picture, or SPLIT/PERSON/picture."""
+    if listings := spreadsheets_in(folder):
+        raise UserError(f"{folder} holds {listings[0].name}, which lists pictures. Give that file's path.")
+    names = [name.split("/") for name in picture_names(folder)]
+    tops = {parts[0].lower() for parts in names if len(parts) > 1}
+    depth = int(bool(tops) and tops <= set(SPLITS))
+    rows = [
+        (str(folder.joinpath(*parts)), parts[depth], None, parts[0].lower() if depth else None, [])
+        for parts in names
+        if len(parts) > depth + 1
+    ]
+    if len({row[1] for row in rows}) < 2:
+        raise UserError(
+            f"{folder} has no folder for each of two or more people, and is not laid out like a known data "
+            f"set: {', '.join(manifests())}."
+        )
+    if not depth and (splits := sorted(tops & set(SPLITS))):
+        raise UserError(
+            f"In {folder}, is {splits[0]} a person or a split? Use only {', '.join(SPLITS)}, or none."
+        )
+    if loose := ["/".join(parts) for parts in names if len(parts) <= depth + 1]:
+        message = (
+            f"Left out {len(loose)} pictures in {folder} that are in no person's folder, such as {loose[0]}."
+        )
+        warnings.warn(message, stacklevel=3)
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def _named(manifest: Manifest, folder: Path, edition: Edition) -> Iterator[tuple[Any, ...]]:
@@ -94,8 +126,12 @@ def _named(manifest: Manifest, folder: Path, edition: Edition) -> Iterator[tuple
 def _listed(folder: Path, name: str) -> Iterator[str]:
     if not (file := child(folder, name)):
         raise UserError(f"{folder} lacks {name}.")
-    with file.open(encoding="utf-8-sig") as lines:
-        yield from (LABEL.sub("", line.strip()) for line in lines if line.strip())
+    require_size(file, "annotation file")
+    try:
+        with file.open(encoding="utf-8-sig") as lines:
+            yield from (LABEL.sub("", line.strip()) for line in lines if line.strip())
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text.") from None
 
 
 @cache
@@ -132,7 +168,7 @@ def _annotated(manifest: Manifest, folder: Path) -> Iterator[tuple[Any, ...]]:
 class _Record(BaseModel):
     id: int | str
     file_path: str = Field(validation_alias=AliasChoices("file_path", "img_path"))
-    captions: list[str]
+    captions: list[Annotated[str, AfterValidator(require_caption)]]
     split: str = "train"
 
 
@@ -140,8 +176,13 @@ def _records(file: Path) -> Iterator[_Record]:
     def slim(fields: dict[str, Any]) -> dict[str, Any]:  # The unused fields of SYNTH-PEDES take gigabytes.
         return {key: fields[key] for key in RECORD_KEYS if key in fields}
 
+    require_size(file, "annotation file")
     try:
         records = json.loads(file.read_text(encoding="utf-8-sig"), object_hook=slim)
+    except RecursionError:
+        raise UserError(
+            f"{file} is nested past the limit of the JSON reader. Records need 3 levels."
+        ) from None
     except ValueError as error:
         raise UserError(f"{file} is not valid JSON: {error}") from None
     if not isinstance(records, list):
@@ -152,7 +193,9 @@ def _records(file: Path) -> Iterator[_Record]:
         except ValidationError as error:
             fault = error.errors()[0]
             place = " ".join(map(str, [number, *fault["loc"][:1]]))
-            raise UserError(f"{file}, record {place}: {fault['msg']}.") from None
+            raise UserError(
+                f"{file}, record {place}: {fault['msg'].removeprefix('Value error, ')}."
+            ) from None
 
 
 def _borrowed(manifest: Manifest, name: str) -> str | None:
@@ -163,7 +206,7 @@ def _borrowed(manifest: Manifest, name: str) -> str | None:
     return None
 
 
-def _recognise(folder: Path) -> tuple[Manifest, Path, Edition]:
+def _recognise(folder: Path) -> tuple[Manifest, Path, Edition] | None:
     """By the folder's name; failing that by its contents, since folders get renamed."""
     editions = [(manifest, edition) for manifest in manifests().values() for edition in manifest.editions]
     for manifest, edition in editions:
@@ -180,9 +223,7 @@ def _recognise(folder: Path) -> tuple[Manifest, Path, Edition]:
             and _names_fit(manifest, folder, edition)
         ):
             return manifest, folder, edition
-    raise UserError(
-        f"{folder} is neither a CSV file nor laid out like a known data set: {', '.join(manifests())}."
-    )
+    return None
 
 
 def _names_fit(manifest: Manifest, folder: Path, edition: Edition) -> bool:

@@ -42,7 +42,8 @@ class PersonSampler(Shared):
         if self.people < shape.people:
             raise UserError(
                 f"A batch needs {shape.people} different people, but only {self.people} may be trained on "
-                f"in {', '.join(table['dataset'].unique()) or 'this data'}. Make the batch smaller."
+                f"in {', '.join(table['dataset'].unique()) or 'this data'}. Make the batch smaller: "
+                "stage1.batch.size, or for captioned pictures stage1.captioned_batch.size."
             )
 
     def __call__(self, rng: np.random.Generator) -> np.ndarray:

@@ -2,67 +2,118 @@
 
 import csv
 import io
+import os
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from unireid.errors import UserError
+from unireid.limits import require_caption, require_size
 
 SPLITS = ("train", "val", "test", "query", "gallery")
 REQUIRED, OPTIONAL = ("path", "identity"), ("camera", "split", "caption")
+HEADER_WITHIN = 100  # lines
+FAULTS_SHOWN = 20
 
 
-def read_spreadsheet(file: Path) -> pd.DataFrame:
-    """Every cell is text, so `007` and `7` are two people and `None` is a caption."""
-    pictures: dict[str, dict[str, Any]] = {}
+def read_spreadsheet(file: Path, faults: list[str] | None = None) -> pd.DataFrame:
+    """Every cell is text, so `007` and `7` are two people and `None` is a caption.
+
+    Faulty rows are refused together, or else left out and described in `faults`.
+    """
+    pictures, lines, found = dict[str, dict[str, Any]](), dict[str, int](), list[str]()
     for line, row in _rows(file):
-        path, identity, camera, split, caption = (row.get(name) or None for name in REQUIRED + OPTIONAL)
-        if not (path and identity):
-            raise UserError(f"{file}, line {line}: each row needs a path and an identity.")
-        if split and (split := split.lower()) not in SPLITS:
-            raise UserError(f"{file}, line {line}: the split {split!r} is not one of {', '.join(SPLITS)}.")
-        full_path = str(file.parent / path.replace("\\", "/"))
-        labels = {"path": full_path, "identity": identity, "camera": camera, "split": split}
-        picture = pictures.setdefault(full_path, {**labels, "captions": []})
-        if differing := [name for name in labels if labels[name] != picture[name]]:
-            raise UserError(f"{file}, line {line}: {path} has another {differing[0]} on an earlier line.")
-        if caption:
-            picture["captions"].append(caption)
+        try:
+            labels = _labels(row, file.parent)
+            picture = pictures.setdefault(labels["path"], {**labels, "captions": []})
+            first = lines.setdefault(labels["path"], line)
+            if differing := [name for name in labels if labels[name] != picture[name]]:
+                raise UserError(f"{row['path']} has another {differing[0]} on line {first}. Keep one")
+            picture["captions"] += [require_caption(row["caption"])] if row.get("caption") else []
+        except UserError as error:
+            found.append(f"{file}, line {line}: {error}.")
+    if any(picture["split"] for picture in pictures.values()):
+        unsplit = (lines[path] for path, picture in pictures.items() if not picture["split"])
+        found += [
+            f"{file}, line {line}: the split is empty. Fill it in, or delete the column." for line in unsplit
+        ]
+    if found and (faults is None or not pictures):
+        more = [f"And {len(found) - FAULTS_SHOWN:,} more."] * (len(found) > FAULTS_SHOWN)
+        raise UserError("\n".join(found[:FAULTS_SHOWN] + more))
     if not pictures:
         raise UserError(f"{file} has a header but lists no pictures.")
+    if faults is not None:
+        faults += found
     return pd.DataFrame(pictures.values())
 
 
-def _rows(file: Path) -> list[tuple[int, dict[str, str]]]:
+def spreadsheets_in(folder: Path) -> list[Path]:
+    """The CSV files here whose first lines speak of paths and identities."""
+
+    def lists_pictures(file: Path) -> bool:
+        with file.open("rb") as content:
+            start = content.read(10_000).lower().replace(b"\0", b"")  # UTF-16 too, to be refused by name
+        return all(name.encode() in start for name in REQUIRED)
+
+    files = (file for file in sorted(folder.iterdir()) if file.suffix.lower() in (".csv", ".tsv"))
+    return [
+        file for file in files if file.is_file() and not file.name.startswith(".") and lists_pictures(file)
+    ]
+
+
+def _labels(row: dict[str, str], folder: Path) -> dict[str, Any]:
+    path, identity, camera, split = (row.get(name) or None for name in (*REQUIRED, "camera", "split"))
+    if not (path and identity):
+        raise UserError("each row needs a path and an identity. Fill them in, or delete the row")
+    if "\0" in path:
+        raise UserError("the path holds a null character. Remove it")
+    if split and (split := split.lower()) not in SPLITS:
+        raise UserError(f"the split {split!r} is not one of {', '.join(SPLITS)}")
+    path = os.path.normpath(folder / path.replace("\\", "/"))
+    return {"path": path, "identity": identity, "camera": camera, "split": split}
+
+
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows below the header. The separator is the one that makes some line a header."""
+    require_size(file, "CSV")
     try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    lines = io.StringIO(text).readlines()
-    for above, line in enumerate(lines):
+        text = io.StringIO(file.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{file}, line {line}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    for above, first in enumerate(islice(text, HEADER_WITHIN), 1):
         for separator in ",;\t|":
-            header = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
+            header = [cell.strip().strip('"').strip().lower() for cell in first[:10_000].split(separator)]
             if set(REQUIRED) <= set(header):
-                return _body(file, lines[above + 1 :], separator, header, above + 1)
-    raise UserError(f"{file} has no header row with the columns path and identity.")
+                return _body(file, text, separator, header, above)
+    raise UserError(
+        f"{file} has no header row with the columns path and identity in its first {HEADER_WITHIN} lines. "
+        "Name the columns so, and save it as 'CSV UTF-8'."
+    )
 
 
 def _body(
-    file: Path, lines: list[str], separator: str, header: list[str], above: int
-) -> list[tuple[int, dict[str, str]]]:
+    file: Path, lines: Iterator[str], separator: str, header: list[str], above: int
+) -> Iterator[tuple[int, dict[str, str]]]:
     if repeated := [name for name in REQUIRED + OPTIONAL if header.count(name) > 1]:
-        raise UserError(f"{file}, line {above}: there is more than one column {repeated[0]}.")
-    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), []
+        raise UserError(f"{file}, line {above}: there is more than one column {repeated[0]}. Keep one.")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    width = max(place for place, name in enumerate(header, 1) if name)
     try:
         for cells in ([cell.strip() for cell in cells] for cells in reader):
-            if any(cells[len(header) :]):
+            if any(cells[width:]):
                 raise csv.Error(
-                    f"more cells than the header has; put text that holds {separator!r} in quotes"
+                    f"more cells than the header names; put text that holds {separator!r} in quotes"
                 )
-            if any(cells):
-                rows.append((above + reader.line_num, dict(zip(header, cells, strict=False))))
+            if any(cells) and [cell.lower() for cell in cells[:width]] != header[:width]:
+                yield above + reader.line_num, dict(zip(header, cells, strict=False))
     except csv.Error as error:
-        raise UserError(f"{file}, line {above + reader.line_num}: {error}.") from None
-    return rows
+        cure = (
+            ""
+            if "quotes" in str(error)
+            else ". Look for a quotation mark that is left open, or an overlong cell"
+        )
+        raise UserError(f"{file}, line {above + reader.line_num}: {error}{cure}.") from None

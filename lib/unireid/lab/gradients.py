@@ -24,7 +24,7 @@ from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 
 ALL = "all"
-STEP = 0.002  # the length of a trial step, as a share of the length of the encoder's weights
+STEP = 0.1  # a trial step, as a share of stage 2's peak rate for the encoder
 Gradient = dict[str, Tensor]  # flat, by layer
 
 
@@ -48,6 +48,7 @@ class Probe:
         for name, parameter in self.model.image.named_parameters():
             if parameter.requires_grad:
                 self.layers.setdefault(layer_of(name), []).append(parameter)
+        self.weights = [weight for layer in self.layers.values() for weight in layer]
         self.caption.train()
         for objective in (self.identity, self.identity_on_pairs):
             objective.train().start_epoch(0)  # finds the centroids
@@ -68,17 +69,21 @@ class Probe:
         return found
 
     def effects(self, gradients: dict[str, Gradient], held_out: Batch) -> Iterator[dict[str, Any]]:
-        """The change in each held-out loss, in percent, after one step down each task's gradient."""
-        before = self._held_out_losses(held_out)
-        weights = [weight for layer in self.layers.values() for weight in layer]
-        start = torch.cat([weight.detach().flatten() for weight in weights])
+        """What a step on each task does to each held-out loss, in percent of that loss.
+
+        Like Adam's, the step moves every weight equally far. The change is half the difference between a
+        step down and a step up, which cancels the rise that any large enough step brings.
+        """
+        start = torch.cat([weight.detach().flatten() for weight in self.weights])
         for task in ("identity", "caption"):
-            downhill = -torch.nn.functional.normalize(_whole(gradients[task]), dim=0)
-            _write(start + STEP * start.norm() * downhill, weights)
-            for name, loss in self._held_out_losses(held_out).items():
-                change = 100 * (loss - before[name]) / max(before[name], 1e-12)
+            step, losses = STEP * self.caption.arm.optimiser.image_rate * _whole(gradients[task]).sign(), []
+            for moved in (start - step, start + step):
+                _write(moved, self.weights)
+                losses.append(self._held_out_losses(held_out))
+            for name, down in losses[0].items():
+                change = 100 * (down - losses[1][name]) / max(down + losses[1][name], 1e-12)
                 yield {"step on": task, "held-out loss": name, "change": change}
-        _write(start, weights)
+        _write(start, self.weights)
 
     def held_out(self, photos: Benchmark, captions: Benchmark, turn: int) -> Batch:
         """A batch of each task's validation people, not augmented."""
@@ -113,8 +118,7 @@ class Probe:
             yield self._gradient(losses.sum() / (1 if loss.is_triplet else len(person)))
 
     def _gradient(self, loss: Tensor) -> Gradient:
-        weights = [weight for layer in self.layers.values() for weight in layer]
-        parts = iter(torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True))
+        parts = iter(torch.autograd.grad(loss, self.weights, retain_graph=True, materialize_grads=True))
         return {name: torch.cat([next(parts).flatten() for _ in own]) for name, own in self.layers.items()}
 
 

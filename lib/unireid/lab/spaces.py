@@ -12,7 +12,9 @@ FEWEST = 2 * FOLDS  # pictures of a camera or a trait. Rarer values are left out
 
 def linear_probe(rows: np.ndarray, labels: pd.Series, person: pd.Series | None = None) -> tuple[float, float]:
     """Balanced accuracy and its chance level, in percent. With `person`, it is tested on other people."""
-    kept = (labels.map(labels.value_counts()) >= (FOLDS if person is None else FEWEST)).to_numpy(bool, na_value=False)
+    kept = (labels.map(labels.value_counts()) >= (FOLDS if person is None else FEWEST)).to_numpy(
+        bool, na_value=False
+    )
     codes = pd.factorize(labels[kept])[0]
     groups = None if person is None else pd.factorize(person[kept])[0]
     if len(set(codes)) < 2 or (groups is not None and len(set(groups)) < FOLDS):

@@ -1,5 +1,6 @@
 """open_clip's towers, opened up to give every token and the last block's attention."""
 
+from collections.abc import Callable
 from typing import Any
 
 import open_clip
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear
 
 from unireid.errors import UserError
-from unireid.models.features import Features
+from unireid.models.features import Features, require_blocks
 from unireid.models.specs import ImageSpec, TextSpec, TowerSpec
 
 
@@ -28,14 +29,38 @@ class ClipImage(nn.Module):
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
         net = self.net
+        return _read(self._patches(pixels, visible), net.transformer.resblocks, net.ln_post, net.proj)
+
+    def cut(self, blocks: int) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
+        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
+        net, every = self.net, self.net.transformer.resblocks
+        require_blocks(blocks, len(every))
+        early = nn.Sequential(*every[:-blocks])
+        return lambda pixels: early(self._patches(pixels, None)), _Top(every[-blocks:], net.ln_post, net.proj)
+
+    def _patches(self, pixels: Tensor, visible: Tensor | None) -> Tensor:
+        net = self.net
         patches = net.conv1(pixels).flatten(2).transpose(1, 2) + net.positional_embedding[1:]
         if visible is not None:
             patches = patches.take_along_dim(visible[..., None], dim=1)
         first = (net.class_embedding + net.positional_embedding[0]).expand(len(pixels), 1, -1)
-        reader = torch.zeros(len(pixels), dtype=torch.long, device=pixels.device)
-        states, attention = _run_blocks(net.transformer, net.ln_pre(torch.cat([first, patches], 1)), reader)
-        tokens = net.ln_post(states) if net.proj is None else net.ln_post(states) @ net.proj
-        return Features(tokens[:, 0], tokens[:, 1:], attention[:, 1:])
+        return net.ln_pre(torch.cat([first, patches], 1))
+
+
+class _Top(nn.Module):
+    def __init__(self, blocks: nn.ModuleList, norm: nn.Module, projection: Tensor | None) -> None:
+        super().__init__()
+        self.blocks, self.norm, self.projection = blocks, norm, projection
+
+    def forward(self, states: Tensor) -> Features:
+        return _read(states, self.blocks, self.norm, self.projection)
+
+
+def _read(states: Tensor, blocks: nn.ModuleList, norm: nn.Module, projection: Tensor | None) -> Features:
+    reader = torch.zeros(len(states), dtype=torch.long, device=states.device)
+    states, attention = _run_blocks(blocks, states, reader)
+    tokens = norm(states) if projection is None else norm(states) @ projection
+    return Features(tokens[:, 0], tokens[:, 1:], attention[:, 1:])
 
 
 class ClipText(nn.Module):
@@ -54,7 +79,9 @@ class ClipText(nn.Module):
         net, length = self.net, ids.shape[1]
         end = present.sum(dim=1) - 1
         states = net.token_embedding(ids) + net.positional_embedding[:length]
-        states, attention = _run_blocks(net.transformer, states, end, net.attn_mask[:length, :length])
+        states, attention = _run_blocks(
+            net.transformer.resblocks, states, end, net.attn_mask[:length, :length]
+        )
         tokens = net.ln_final(states) @ net.text_projection
         return Features(_at(tokens, end), tokens, attention)
 
@@ -67,10 +94,10 @@ def resize_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
 
 
 def _run_blocks(
-    transformer: Any, states: Tensor, reader: Tensor, mask: Tensor | None = None
+    blocks: Any, states: Tensor, reader: Tensor, mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The final states, and the last block's attention from position `reader`, averaged over heads."""
-    *early, last = transformer.resblocks
+    *early, last = blocks
     for block in early:
         states = block(states, attn_mask=mask)
     with torch.no_grad():  # One row is cheap to redo, and the block itself keeps its fused kernel.

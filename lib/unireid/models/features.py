@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from unireid.errors import UserError
+
 
 class Features(NamedTuple):
     pooled: Tensor  # [batch, dim]
@@ -17,3 +19,11 @@ class Features(NamedTuple):
 
 
 NOT_A_CANDIDATE = -1.0
+
+
+def require_blocks(wanted: int, available: int) -> None:
+    if wanted > available:
+        raise UserError(
+            f"heads.branch is {wanted}, but this image trunk has {available} blocks that can be copied. "
+            "Those of open_clip can, and those of a plain chain in timm, such as a ResNet."
+        )

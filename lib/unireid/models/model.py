@@ -13,9 +13,10 @@ from torch.nn.functional import normalize
 from unireid.data.augment import PAD
 from unireid.data.pictures import read_pictures
 from unireid.errors import UserError
+from unireid.models.features import Features
 from unireid.models.heads import TokenHead
 from unireid.models.specs import ModelSpec
-from unireid.models.towers import ImageTower, TextTower
+from unireid.models.towers import Branch, ImageTower, TextTower
 
 Task = Literal["i2i", "t2i"]
 EMBEDDING_BATCH = 64
@@ -31,6 +32,7 @@ class ReidModel(nn.Module):
         self.projection = (
             nn.Linear(self.image.dim, dim, bias=False) if spec.heads.shared_dim else nn.Identity()
         )
+        self.branch = Branch(self.image, spec.heads.branch) if spec.heads.branch else None
         if spec.heads.token_dim:
             self.image_head = TokenHead(dim, spec.heads.token_dim)
             self.text_head = TokenHead(dim, spec.heads.token_dim)
@@ -45,9 +47,15 @@ class ReidModel(nn.Module):
             raise UserError("This model was trained without captions, so it answers photo queries only.")
         return self.text
 
+    def look(self, pixels: Tensor, for_photos_too: bool = False) -> list[Features]:
+        """The first features are for text queries, and the last for photo queries. Most models have one."""
+        return self.branch(self.image, pixels, for_photos_too) if self.branch else [self.image(pixels)]
+
     def see(self, pixels: Tensor) -> Tensor:
         """The pooled feature, then the selected tokens: all that the heads need, and a frozen run stores."""
-        features = self.image(pixels)
+        return self._selected(self.look(pixels)[0])
+
+    def _selected(self, features: Features) -> Tensor:
         selected = features.top(self.kept(features.tokens.shape[1]))
         return torch.cat([features.pooled[:, None], selected.float()], dim=1)
 
@@ -72,8 +80,10 @@ class ReidModel(nn.Module):
             raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
 
         def encode(batch: list[str | Path]) -> dict[str, Tensor]:
-            seen = self.see(read_pictures(batch, self.spec.image.size).to(self.device))
-            return {"global": seen[:, 0]} if task == "i2i" else self.image_heads(seen)
+            pixels = read_pictures(batch, self.spec.image.size).to(self.device)
+            return (
+                {"global": self.image(pixels).pooled} if task == "i2i" else self.image_heads(self.see(pixels))
+            )
 
         return self._embed(paths, encode, task)
 
@@ -85,10 +95,10 @@ class ReidModel(nn.Module):
     def embed_pixels(self, pixels: Tensor) -> dict[Task, Tensor]:
         """What `embed_images` gives for each task that this model serves, from one pass through the tower."""
         with evaluating(self), torch.autocast(self.device.type, enabled=False):
-            seen = self.see(pixels.to(self.device))
-            rows: dict[Task, Tensor] = {"i2i": normalize(seen[:, 0], dim=1).cpu()}
+            features = self.look(pixels.to(self.device), for_photos_too=True)
+            rows: dict[Task, Tensor] = {"i2i": normalize(features[-1].pooled, dim=1).cpu()}
             if self.text:
-                rows["t2i"] = fuse(self.image_heads(seen)).cpu()
+                rows["t2i"] = fuse(self.image_heads(self._selected(features[0]))).cpu()
         return rows
 
     def head_columns(self) -> dict[str, slice]:

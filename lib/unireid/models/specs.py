@@ -6,19 +6,22 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from unireid.settings import Settings
 
+# Far above any real model, so that a damaged one is refused before its memory is asked for.
+Side, Width = Annotated[int, Field(gt=0, le=2048)], Annotated[int, Field(gt=0, le=16384)]
+
 
 class TowerSpec(Settings):
     name: str  # an open_clip architecture, or a timm or Hugging Face model
     pretrained: bool | str = True  # for open_clip, a tag ("openai") or a file
-    layers: PositiveInt | None = None  # keep this many blocks, or stages of a CNN
-    width: PositiveInt | None = None  # for a tower trained from scratch; a CNN doubles it at each stage
-    dim: PositiveInt | None = None  # of CLIP's output projection, or of a layer added to a CNN
+    layers: Annotated[int, Field(gt=0, le=128)] | None = None  # keep this many blocks, or stages of a CNN
+    width: Width | None = None  # for a tower trained from scratch; a CNN doubles it at each stage
+    dim: Width | None = None  # of CLIP's output projection, or of a layer added to a CNN
     neck: bool = False  # batch norm on the pooled feature
 
 
 class ImageSpec(TowerSpec):
     library: Literal["open_clip", "timm", "transformers"]
-    size: tuple[PositiveInt, PositiveInt]  # height, width
+    size: tuple[Side, Side]  # height, width
     patch: PositiveInt = 16  # a transformer's patch, and the square that reconstruction hides
     projected: bool = True  # False drops CLIP's output projection
     mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
@@ -37,16 +40,17 @@ class ImageSpec(TowerSpec):
 
 class TextSpec(TowerSpec):
     library: Literal["open_clip", "transformers"]
-    context: Annotated[int, Field(ge=3)] = 77  # tokens, the start and end ones included
+    context: Annotated[int, Field(ge=3, le=2048)] = 77  # tokens, the start and end ones included
     pooling: Literal["token", "max"] = "token"  # CLIP's end token or BERT's first; or the maximum over all
     frozen_words: bool = False  # keep the word embeddings as pretrained
     dropout: bool = True  # where the architecture has any; it is slow on a CPU
 
 
 class HeadSpec(Settings):
-    shared_dim: PositiveInt | None = None  # project pictures too; None matches text in the photo space
-    token_dim: NonNegativeInt = 1024  # the token-selection heads' output; 0 leaves them out
+    shared_dim: Width | None = None  # project pictures too; None matches text in the photo space
+    token_dim: Width | Literal[0] = 1024  # the token-selection heads' output; 0 leaves them out
     token_ratio: Annotated[float, Field(gt=0, le=1)] = 0.3
+    branch: NonNegativeInt = 0  # so many of the image tower's last blocks get a copy for text queries alone
 
 
 class ModelSpec(Settings):

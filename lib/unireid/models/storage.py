@@ -3,10 +3,9 @@
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from unireid.errors import UserError
+from unireid.errors import UserError, lacks_memory
 from unireid.files import read_json, replacing, write_json
 from unireid.hardware import pick_device
 from unireid.models.model import ReidModel
@@ -38,6 +37,8 @@ def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
         with torch.random.fork_rng(devices=[]):  # The initial weights are thrown away.
             model = ReidModel(spec, saved=folder)
         model.load_state_dict(load_file(folder / "weights.safetensors"))
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except Exception as error:  # Three libraries read its parts, and each has its own ways to fail.
+        if lacks_memory(error):
+            raise
         raise UserError(f"The model in {folder} is damaged: {error}") from None
     return model.to(pick_device(device)).eval()

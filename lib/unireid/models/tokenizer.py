@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from unireid.data.augment import PAD, Vocabulary
+from unireid.limits import require_caption
 from unireid.models.specs import TextSpec
 
 CLIP_MASK = 49405  # RDE borrows the last word of the vocabulary, "jekyll"
@@ -39,7 +40,7 @@ class Tokenizer:
 
     def words(self, text: str) -> list[int]:
         """A caption that spells out a special token must not end itself early."""
-        return [word for word in self._encode(text) if word not in self.special]
+        return [word for word in self._encode(require_caption(text)) if word not in self.special]
 
     def spelt(self, text: str) -> list[str]:
         """Each of `words` as text. A letter that takes several tokens stands at the last of them."""

@@ -1,6 +1,9 @@
 """The two towers: any trunk, behind the same pooling, neck and freezing."""
 
+import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from unireid.data.augment import PAD
+from unireid.errors import UserError, lacks_memory
 from unireid.hardware import send
 from unireid.models.clip import ClipImage, ClipText
 from unireid.models.features import NOT_A_CANDIDATE, Features
@@ -31,10 +35,11 @@ class ImageTower(nn.Module):
         self.spec, self.frozen = spec, False
         pretrained = bool(spec.pretrained) and saved is None
         self.trunk: Any
-        if spec.library == "transformers":
-            self.trunk = TransformersImage(spec, pretrained, saved)
-        else:
-            self.trunk = (ClipImage if spec.library == "open_clip" else TimmImage)(spec, pretrained)
+        with _fetching(spec, saved):
+            if spec.library == "transformers":
+                self.trunk = TransformersImage(spec, pretrained, saved)
+            else:
+                self.trunk = (ClipImage if spec.library == "open_clip" else TimmImage)(spec, pretrained)
         self.dim: int = self.trunk.dim
         self.neck = _neck(self.dim, spec.neck)
         for name, values in (("mean", spec.mean), ("std", spec.std)):
@@ -62,16 +67,34 @@ class ImageTower(nn.Module):
         return super().train(mode and not self.frozen)
 
 
+class Branch(nn.Module):
+    """A copy of an image tower's last blocks. It learns from captions, and photo queries never pass it."""
+
+    def __init__(self, tower: ImageTower, blocks: int) -> None:
+        super().__init__()
+        self.blocks = blocks
+        self.trunk, self.neck = copy.deepcopy((tower.trunk.cut(blocks)[1], tower.neck))
+
+    def forward(self, tower: ImageTower, pixels: Tensor, with_tower: bool) -> list[Features]:
+        """Its own features, then the tower's if they are wanted. The shared blocks run once."""
+        shared, last = tower.trunk.cut(self.blocks)
+        states = shared((pixels - tower.mean) / tower.std)
+        ends = [(self.trunk, self.neck), (last, tower.neck)][: 1 + with_tower]
+        found = [(trunk(states), neck) for trunk, neck in ends]
+        return [features._replace(pooled=neck(features.pooled.float())) for features, neck in found]
+
+
 class TextTower(nn.Module):
     """Token ids in; features of the image side's dimension out."""
 
     def __init__(self, spec: TextSpec, dim: int, saved: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
-        self.tokenizer = Tokenizer(spec, saved)
         pretrained = bool(spec.pretrained) and saved is None
         is_clip = spec.library == "open_clip"
-        self.trunk = ClipText(spec, pretrained) if is_clip else TransformersText(spec, pretrained, saved)
+        with _fetching(spec, saved):
+            self.tokenizer = Tokenizer(spec, saved)
+            self.trunk = ClipText(spec, pretrained) if is_clip else TransformersText(spec, pretrained, saved)
         # CLIP ends in a projection of its own, which is all that RDE has.
         self.projection = (
             nn.Identity() if is_clip and self.trunk.dim == dim else nn.Linear(self.trunk.dim, dim)
@@ -107,6 +130,20 @@ class TextTower(nn.Module):
             pooled = self.projection(pooled)
         missing = padded_length - ids.shape[1]
         return Features(pooled, pad(tokens, (0, 0, 0, missing)), pad(attention, (0, missing)))
+
+
+@contextmanager
+def _fetching(spec: ImageSpec | TextSpec, saved: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each library wraps a failed download in errors of its own.
+        needs_hub = saved is None and (spec.pretrained or spec.library == "transformers")
+        if not needs_hub or isinstance(error, UserError) or lacks_memory(error):
+            raise
+        raise UserError(
+            f"Cannot get the pretrained {spec.name}. Check its name, and connect to the network once: it is "
+            f"then kept in the Hugging Face cache. The cause: {str(error).partition(chr(10))[0]}"
+        ) from None
 
 
 def _neck(dim: int, wanted: bool) -> nn.Module:

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor, nn
 
 from unireid.errors import UserError
-from unireid.models.features import Features
+from unireid.models.features import Features, require_blocks
 from unireid.models.specs import ImageSpec, TextSpec, TowerSpec
 
 
@@ -40,7 +40,20 @@ class TimmImage(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
-        tokens = self.widen(self.net(pixels)[-1]).flatten(2).transpose(1, 2)
+        return _Cells()(self.widen(self.net(pixels)[-1]))
+
+    def cut(self, blocks: int) -> tuple[nn.Module, nn.Module]:
+        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
+        stages = (part if isinstance(part, nn.Sequential) else [part] for part in self.net.children())
+        layers = [layer for stage in stages for layer in stage]
+        is_a_chain = isinstance(self.net, timm.models.FeatureListNet)
+        require_blocks(blocks, is_a_chain * sum(any(layer.children()) for layer in layers))
+        return nn.Sequential(*layers[:-blocks]), nn.Sequential(*layers[-blocks:], self.widen, _Cells())
+
+
+class _Cells(nn.Module):
+    def forward(self, feature_map: Tensor) -> Features:
+        tokens = feature_map.flatten(2).transpose(1, 2)
         pooled = tokens.mean(dim=1)
         likeness = torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
         return Features(pooled, tokens, (1 + likeness) / 2)
@@ -58,6 +71,9 @@ class TransformersImage(nn.Module):
         output = self.net(pixels, output_attentions=True, interpolate_pos_encoding=True)
         tokens = output.last_hidden_state
         return Features(tokens[:, 0], tokens[:, 1:], _first_row(output)[:, 1:])
+
+    def cut(self, blocks: int) -> None:
+        require_blocks(blocks, 0)
 
 
 class TransformersText(nn.Module):
@@ -88,6 +104,7 @@ def _transformer(spec: TowerSpec, pretrained: bool, saved: Path | None) -> Any:
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(saved or spec.name, trust_remote_code=False)
     config.num_hidden_layers = spec.layers or config.num_hidden_layers
+    config._attn_implementation = None  # A stored one could name a kernel to download and run.
     options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
     if pretrained:
         net = transformers.AutoModel.from_pretrained(spec.name, config=config, **options)

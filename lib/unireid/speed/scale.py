@@ -13,7 +13,8 @@ import psutil
 import torch
 
 from unireid.data import catalog, index
-from unireid.data.catalog import Catalog, Roles
+from unireid.data.catalog import Catalog
+from unireid.data.roles import Roles
 from unireid.data.sampling import a_few_of_each
 from unireid.models.tokenizer import Tokenizer
 from unireid.speed.clock import in_fresh_process

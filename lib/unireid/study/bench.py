@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from unireid.data.catalog import Catalog
+from unireid.data.catalog import NO_CAPTIONS, Catalog
 from unireid.errors import UserError
 from unireid.hardware import pick_device
 from unireid.models.official import OFFICIAL_SIZE, official_spec
@@ -33,9 +33,10 @@ PLAN = ["arm", "seed", "stage", "target", "run", "state", "seconds"]
 class Bench:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self.profile = profile = load_profile(parameters.profile, parameters.overrides)
+        profile = load_profile(parameters.profile, parameters.overrides)
         self.folder = parameters.out_folder / profile.name
         self.data = Catalog(profile.data, parameters.data_root, profile.world, self.folder / "data")
+        self.profile = profile = profile.model_copy(update={"data": self.data.roles})
         self.runs = Runs(self.folder / "runs", profile, self.data, pick_device(parameters.device))
         # The benchmarks say who is held out, so even an arm that is not trained needs them all.
         roles = profile.data
@@ -100,6 +101,8 @@ class Bench:
         """Why this arm cannot run, if it cannot."""
         if isinstance(arm, NotRun):
             return arm.reason
+        if (target_of(arm) is not None or TARGET in datasets_behind(arm)) and not self.profile.data.t2i:
+            return NO_CAPTIONS
         if LARGE in datasets_behind(arm) and not self.profile.data.captioned:
             return f"the {self.profile.name} profile has no large captioned set."
         names = {name for each in filled_in(arm, self.profile.data) for name in datasets_behind(each)}

@@ -16,14 +16,14 @@ from unireid.lab import gradients, spaces
 from unireid.models.model import ReidModel, Task
 from unireid.models.storage import load
 from unireid.study.run import Run
-from unireid.study.scoring import score
 from unireid.training.arms import Stage1, Stage2, datasets_of, lineage, parts
 from unireid.training.building import training_table
 
-__all__ = ["Measured", "geometry", "intervals", "measure", "photo_loss", "probes", "through_training"]
+__all__ = ["Measured", "geometry", "intervals", "measure", "probes", "through_training", "trend"]
 
 TURNS = 8  # pairs of batches behind each interval
 PASSING = ("umbrella", "bag", "open jacket", "backpack", "handbag", "hat")  # what can come and go
+TASK_PAIRS = ("the two tasks", "same pictures")
 MOST = 2000  # validation pictures for a probe
 
 
@@ -54,12 +54,24 @@ def intervals(rows: pd.DataFrame, value: str, index: str, columns: str) -> pd.Da
     return rows.pivot_table(value, index, columns, aggfunc=cell, sort=False)
 
 
-def photo_loss(run: Run, data: Catalog) -> float:
-    """The validation I2I mAP that this stage 2 took from the encoder that it started with."""
-    if run.start is None:
-        raise UserError("Only a run that starts from another run can lose anything.")
-    photos = _required(data, run)[0]
-    return score(run.start.model, photos)["map"] - score(run.model, photos)["map"]
+def trend(measured: Measured) -> pd.DataFrame:
+    """Where `model` is a number: whether each sign of conflict grows with it, by a straight line."""
+    whole, rises = (
+        measured.angles.query("layer == 'all'"),
+        measured.effects.set_index(["step on", "held-out loss"]),
+    )
+    signs = {  # each with the direction in which a growing conflict would move it
+        **{f"cosine: {name}": (whole[whole["comparison"] == name], "cosine", -1) for name in TASK_PAIRS},
+        "identity loss after a step on captions, %": (rises.loc[[("caption", "identity")]], "change", 1),
+        "caption loss after a step on identity, %": (rises.loc[[("identity", "caption")]], "change", 1),
+    }
+    rows = {}
+    for name, (table, column, worse) in signs.items():
+        line = stats.linregress(table["model"], table[column])
+        half = stats.t.ppf(0.975, len(table) - 2) * line.stderr
+        way = "grows" if worse * line.slope > 0 else "shrinks"
+        rows[name] = f"{line.slope:+.3f} ± {half:.3f}", way if abs(line.slope) > half else "no clear trend"
+    return pd.DataFrame(rows, ["slope", "the conflict"]).T.rename_axis("sign of conflict")
 
 
 def probes(models: Mapping[str, tuple[ReidModel, Task]], data: Catalog) -> pd.DataFrame:
@@ -84,7 +96,9 @@ def geometry(models: Mapping[str, ReidModel], data: Catalog) -> pd.DataFrame:
     pairs = _required(data)[1].query[:MOST]
     picture_of, paths = pd.factorize(pairs["path"])
     rows = {
-        name: spaces.geometry(model.embed_images(paths, "t2i"), model.embed_texts(pairs["caption"]), picture_of)
+        name: spaces.geometry(
+            model.embed_images(paths, "t2i"), model.embed_texts(pairs["caption"]), picture_of
+        )
         for name, model in models.items()
     }
     return pd.DataFrame(rows).T.rename_axis("arm")
@@ -128,7 +142,7 @@ def _held_out(data: Catalog, run: Run | None = None) -> tuple[Benchmark, Benchma
     return (best["i2i"], best["t2i"]) if len(best) == 2 else None
 
 
-def _required(data: Catalog, run: Run | None = None) -> tuple[Benchmark, Benchmark]:
-    if not (found := _held_out(data, run)):
+def _required(data: Catalog) -> tuple[Benchmark, Benchmark]:
+    if not (found := _held_out(data)):
         raise UserError("This needs validation people for both tasks: a `val` split.")
     return found

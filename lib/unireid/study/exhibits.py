@@ -8,6 +8,7 @@ from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
 from unireid.files import replacing
+from unireid.study.sheets import write_csv
 from unireid.views.style import save_figure
 
 
@@ -22,8 +23,8 @@ def show_table(table: pd.DataFrame, stem: Path, caption: str, source: str) -> No
     flat = table.set_axis(
         [" ".join(name).strip() if isinstance(name, tuple) else name for name in table], axis=1
     )
-    with replacing(stem.with_name(f"{stem.name}.csv")) as draft:
-        flat.round(2).assign(source=source).to_csv(draft)
+    rows = flat.round(2).assign(source=source).reset_index(allow_duplicates=True)
+    write_csv(rows, stem.with_name(f"{stem.name}.csv"))
     write_latex(table, stem.with_name(f"{stem.name}.tex"), caption, source)
     display_table(table, caption, source)
 

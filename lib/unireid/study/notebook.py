@@ -22,6 +22,7 @@ from unireid.study.exploring import Explorer, finished_runs, is_attended, openin
 from unireid.study.parameters import Parameters
 from unireid.study.results import TASKS, Results, benchmarks_of, merge_into, rows_of, scores_of, store
 from unireid.study.run import Run
+from unireid.study.sheets import write_csv
 from unireid.study.verdicts import SCORECARD, Claim, caveats, judge
 from unireid.training.arms import Arm, Stage2, seed_of, target_of
 from unireid.views.explorer.scene import Atlas
@@ -162,6 +163,7 @@ class Study(Bench):
                 f"{self.folder} holds no finished run to explore. First run: {self._command}"
             )
             return None
+        task = task if self.profile.data.t2i else "i2i"
         chosen = self.data.benchmark(task, benchmark)
         models = dict(zip(runs["label"], runs["model"], strict=True))
         atlas = Atlas(models, self.data, self.folder / "explorer", self.runs.device)
@@ -187,7 +189,7 @@ class Study(Bench):
         folder = self.folder / (f"model_{_plain(name)}" if name else "model")
         with replacing(folder) as draft:
             shutil.copytree(run.folder / "model", draft)
-            run.trained_on[["stage", "dataset", "example"]].to_csv(draft / "trained_on.csv", index=False)
+            write_csv(run.trained_on[["stage", "dataset", "example"]], draft / "trained_on.csv")
         return folder
 
     @property

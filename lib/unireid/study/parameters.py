@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import Field, NonNegativeInt, field_validator
 
 from unireid.errors import UserError
+from unireid.limits import parse_settings
 from unireid.settings import Settings
 
 
@@ -57,12 +57,7 @@ class Parameters(Settings):
 
 
 def parse_value(text: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise UserError(
-            f"Cannot read the value {text!r}. Write it as YAML: 3, true, tal, [96, 48]."
-        ) from None
+    return parse_settings(text, f"The value {text[:60]!r}, which should look like 3, true, tal or [96, 48],")
 
 
 def _undeclared(cells: list[str]) -> list[str]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from unireid.data.catalog import Roles
+from unireid.data.roles import Roles
 from unireid.data.simulation.world import World
 from unireid.errors import UserError
 from unireid.files import PACKAGE
+from unireid.limits import SETTINGS_DEPTH, parse_settings, require_size
 from unireid.models.official import OFFICIAL_SIZE
 from unireid.models.specs import ImageSpec
 from unireid.settings import Settings, merged
@@ -71,7 +71,7 @@ def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None =
     # Changes apply to the filled-in profile, so that one nested field can change and leave the others.
     fields = profile.model_dump()
     for key, value in (overrides or {}).items():
-        for part in reversed(str(key).split(".")):
+        for part in reversed(str(key).split(".", SETTINGS_DEPTH)):
             value = {part: value}
         fields = merged(fields, value)
     return Profile.parse(fields, f"profile {profile.name}")
@@ -84,11 +84,20 @@ def _fields(name: str, beside: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
         raise UserError(f"There is no profile {name!r}. Give a YAML file, or one of: {', '.join(built_in)}.")
     if file in seen:
         raise UserError(f"The profile {file} extends itself.")
-    try:
-        fields = yaml.safe_load(file.read_bytes())
-    except yaml.YAMLError as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(fields, dict):
+    if len(seen) > SETTINGS_DEPTH:
+        raise UserError(f"{seen[0]} is past the limit of {SETTINGS_DEPTH} profiles that extend one another.")
+    require_size(file, "profile")
+    if not isinstance(fields := parse_settings(file.read_bytes(), str(file)), dict):
         raise UserError(f"{file} must hold settings, such as 'extends: laptop'.")
+    if isinstance(data := fields.get("data"), dict) and isinstance(own := data.get("own"), dict):
+        data["own"] = {name: _anchored(entry, file.parent) for name, entry in own.items()}
     base = _fields(str(fields.pop("extends")), file.parent, (*seen, file)) if "extends" in fields else {}
     return merged(base, {"name": file.stem, "about": "", **fields})
+
+
+def _anchored(entry: Any, folder: Path) -> Any:
+    """An own set's path counts from the profile that names it."""
+    entry = {"path": entry} if isinstance(entry, str) else entry
+    if isinstance(entry, dict) and isinstance(path := entry.get("path"), str):
+        return entry | {"path": folder / Path(path.replace("\\", "/")).expanduser()}
+    return entry

@@ -10,11 +10,11 @@ from filelock import FileLock
 
 from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
-from unireid.errors import UserError
-from unireid.files import digest, read_json, replacing, source_digest, write_json
+from unireid.files import digest, read_json, source_digest, write_json
 from unireid.metrics import METRICS
 from unireid.study.run import TRAINING_CODE, Run
 from unireid.study.scoring import score
+from unireid.study.sheets import read_csv, write_csv
 from unireid.training.arms import imported_of, lineage, target_of
 
 TASKS = ("i2i", "t2i")
@@ -71,7 +71,7 @@ def scores_of(run: Run, benchmark: Benchmark) -> dict[str, Any]:
     file = run.folder / "scores" / f"{'-'.join(name)}.json"
     if not file.exists():
         write_json(file, "scores", score(run.model, benchmark))
-    return read_json(file, "scores")
+    return read_json(file, "scores", [*METRICS, "skipped", "people"])
 
 
 def benchmarks_of(run: Run, catalog: Catalog, split: str = "test") -> list[Benchmark]:
@@ -131,17 +131,10 @@ def merge_into(file: Path, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
         earlier = read_rows(file, list(rows.columns))
         kept = earlier[~earlier.set_index(key).index.isin(rows.set_index(key).index)]
         rows = pd.concat([kept, rows], ignore_index=True).sort_values("notebook", kind="stable")
-    with replacing(file) as draft:
-        rows.to_csv(draft, index=False)
+    write_csv(rows, file)
     return rows
 
 
 def read_rows(file: Path, columns: list[str]) -> pd.DataFrame:
     """As text where it is not a number, so that notebook `00` keeps its name."""
-    try:
-        rows = pd.read_csv(file, dtype=str, keep_default_na=False)[columns]
-        return rows.astype({name: kind for name, kind in NUMBERS.items() if name in columns})
-    except (KeyError, ValueError) as error:
-        raise UserError(
-            f"{file} is not as a study left it ({error}). Move it away, and it is made again."
-        ) from None
+    return read_csv(file, columns, {name: kind for name, kind in NUMBERS.items() if name in columns})[columns]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from unireid.data.catalog import Roles
+from unireid.data.roles import Roles
 from unireid.training.arms import Arm, Joint, Stage1, Stage2, datasets_of, lineage, parts
 
 TARGET = "<target>"  # each T2I benchmark in turn
@@ -15,7 +15,7 @@ def datasets_behind(arm: Arm) -> set[str]:
 
 def filled_in(arm: Arm, roles: Roles) -> list[Arm]:
     """One arm for each target, if it names TARGET."""
-    targets = roles.t2i if TARGET in datasets_behind(arm) else roles.t2i[:1]
+    targets = roles.t2i if TARGET in datasets_behind(arm) else [TARGET]
     return [_replaced(arm, {TARGET: (target,), LARGE: roles.captioned}) for target in targets]
 
 

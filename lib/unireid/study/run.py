@@ -11,11 +11,18 @@ import torch
 from unireid.files import read_json, source_digest
 from unireid.models.model import ReidModel
 from unireid.models.storage import load
+from unireid.study.sheets import read_csv
 from unireid.training.arms import Arm, Stage2, is_frozen
 from unireid.training.progress import LOSS
 
 # Read at import, so that it is the digest of the code that is running.
 TRAINING_CODE = source_digest("training/**/*.py", "models/**/*.py", "losses/**/*.py", "data/**/*.py")
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    return read_json(
+        file, "run", ["code", "revision", "start", "weights", "seconds", "resumed", "estimate", "before"]
+    )
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        return read_json(self.folder / "run.json", "run")
+        return read_record(self.folder / "run.json")
 
     @cached_property
     def model(self) -> ReidModel:
@@ -55,7 +62,7 @@ class Run:
     @property
     def history(self) -> pd.DataFrame:
         """A row per step: each loss term, and what the epoch noted."""
-        return pd.read_csv(self.folder / "history.csv")
+        return read_csv(self.folder / "history.csv", ["step", "epoch"], as_text=False)
 
     @property
     def losses(self) -> pd.DataFrame:
@@ -75,7 +82,7 @@ class Run:
     @cached_property
     def trained_on(self) -> pd.DataFrame:
         """A row for each stage and person, over this run and those that it builds on."""
-        own = pd.read_csv(self.folder / "trained_on.csv", dtype=str, keep_default_na=False)
+        own = read_csv(self.folder / "trained_on.csv", ["stage", "dataset", "example", "person"])
         return pd.concat([self.start.trained_on, own], ignore_index=True) if self.start else own
 
     @property

@@ -22,7 +22,8 @@ from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.storage import load, save
 from unireid.study.profiles import Profile
-from unireid.study.run import TRAINING_CODE, Run
+from unireid.study.run import TRAINING_CODE, Run, read_record
+from unireid.study.sheets import FORMULA, write_csv
 from unireid.study.watching import watcher
 from unireid.training.arms import (
     Arm,
@@ -84,7 +85,7 @@ class Runs:
 
     def slowness(self) -> float:
         """How this machine's finished runs compare with their estimates."""
-        records = [read_json(file, "run") for file in self.folder.glob("*/run.json")]
+        records = [read_record(file) for file in self.folder.glob("*/run.json")]
         records = [record for record in records if not record["resumed"]]
         estimated = sum(record["estimate"] for record in records)
         return sum(record["seconds"] for record in records) / estimated if estimated else 1.0
@@ -117,7 +118,7 @@ class Runs:
         simulated = any(map(self.catalog.is_simulated, people["dataset"].unique()))
         model.spec = model.spec.but(simulated=simulated or model.spec.simulated)
         save(model, run.folder / "model")
-        people.to_csv(run.folder / "trained_on.csv", index=False)
+        write_csv(people, run.folder / "trained_on.csv")
         history.to_csv(run.folder / "history.csv", index=False)
         record = {
             "arm": arm.model_dump(mode="json"),
@@ -157,9 +158,10 @@ class Runs:
 
     def _people(self, part: Stage1 | Stage2) -> pd.DataFrame:
         people = training_table(part, self.catalog).drop_duplicates(["dataset", "person"])
-        return people.assign(stage=part.stage, example=people["file"])[
-            ["stage", "dataset", "example", "person"]
-        ]
+        example = people["file"].str.replace(
+            f"^({FORMULA})", r"./\1", regex=True
+        )  # a path still, and no formula
+        return people.assign(stage=part.stage, example=example)[["stage", "dataset", "example", "person"]]
 
     def _data(self, part: Stage1 | Stage2) -> tuple[str, int]:
         """The fingerprint of a stage's training data, and its number of captions."""

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from unireid.data.benchmarks import Benchmark
+from unireid.data.benchmarks import Benchmark, viewpoints
 from unireid.metrics import METRICS, Scores, evaluate
 from unireid.models.model import ReidModel
 
@@ -17,7 +17,7 @@ def score(model: ReidModel, benchmark: Benchmark) -> dict[str, Any]:
     gallery_rows = torch.from_numpy(model.embed_images(gallery["path"], benchmark.task)).to(model.device)
     if benchmark.task == "i2i":
         query_rows: Any = gallery_rows if query is gallery else model.embed_images(query["path"])
-        labels += [query["camera"].astype(str), gallery["camera"].astype(str)]
+        labels += [viewpoints(query), viewpoints(gallery)]
         details = {}
     else:
         query_rows = model.embed_texts(query["caption"])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unireid.data.pictures import read_pictures
-from unireid.models.model import ReidModel, evaluating, fuse
+from unireid.models.model import ReidModel, evaluating
 
 ROUNDS = 5
 
@@ -29,7 +29,9 @@ def serving_costs(systems: Mapping[str, Sequence[ReidModel]], paths: Iterable[st
             seconds[name] = min(seconds[name], time.perf_counter() - began)
             rows[name] = {
                 "image encoders": len(models),
-                "their parameters, millions": sum(_millions(model.image) for model in models),
+                "their parameters, millions": sum(
+                    _millions(part) for model in models for part in (model.image, model.branch) if part
+                ),
                 "all parameters, millions": sum(map(_millions, models)),
                 "numbers stored per picture": vectors.shape[1],
             }
@@ -42,11 +44,13 @@ def serving_costs(systems: Mapping[str, Sequence[ReidModel]], paths: Iterable[st
 
 
 def _vectors(models: Sequence[ReidModel], pixels: Mapping[ReidModel, Tensor]) -> Tensor:
-    with evaluating(nn.ModuleList(models)):
-        seen = [model.see(pixels[model]) for model in models]
-        for_text = fuse(models[-1].image_heads(seen[-1]))
-    holds_photo_vector = len(models) == 1 and models[0].spec.heads.shared_dim is None
-    return (for_text if holds_photo_vector else torch.cat([seen[0][:, 0], for_text], dim=1)).cpu()
+    first, last = models[0], models[-1]
+    rows = last.embed_pixels(pixels[last])
+    if len(models) > 1:
+        with evaluating(first):
+            rows["i2i"] = first.image(pixels[first]).pooled.cpu()
+    holds_photo_vector = len(models) == 1 and not (last.spec.heads.shared_dim or last.branch)
+    return rows["t2i"] if holds_photo_vector else torch.cat(list(rows.values()), dim=1)
 
 
 def _millions(module: nn.Module) -> float:

@@ -136,6 +136,8 @@ def _in_words(arm: Arm) -> str:
     if isinstance(arm, Stage2):
         method, data = "RDE", arm.target
         notes.append("encoder frozen" if arm.frozen else "encoder trained")
+        notes += ["stage 1's text tower"] * arm.keep_text
+        notes += [f"a branch of {arm.heads.branch} block(s)"] if arm.heads.branch else []
     else:
         assert isinstance(arm, Stage1)
         method = "DynaMix" if arm.single_camera else "ReText"

@@ -169,6 +169,10 @@ class Stage1(Stage1Recipe):
             raise ValueError("give `captioned` sets (ReText) or `single_camera` sets (DynaMix), not both")
         return self
 
+    def lends_text_to(self, second: Stage2Recipe) -> bool:
+        reads_text = bool(self.captioned and self.weights.matching)
+        return reads_text and (self.text, self.shared_dim) == (second.text, second.heads.shared_dim)
+
 
 class Imported(Settings):
     """A checkpoint of the official RDE or IRRA code. A run is known by its content, not by its place."""
@@ -182,6 +186,7 @@ class Stage2(Stage2Recipe):
     imported: Imported | None = None  # Someone else trained it on `target`, so the recipe is not used.
     image: ImageSpec
     start: "Stage1 | Stage2 | None" = None  # None starts from the image tower's own weights: plain RDE
+    keep_text: bool = False  # carry on with the text tower of a stage 1, in place of a new one
     target: str  # a captioned set, or several joined by "+"
     keep_shared: tuple[str, ...] = ()
     objective: Custom | None = None  # in place of the stage's own
@@ -192,6 +197,8 @@ class Stage2(Stage2Recipe):
     def _fits_its_start(self) -> Self:
         if self.start and self.start.image != self.image:
             raise ValueError("`image` differs from that of the run that this one starts from")
+        if self.keep_text and not (isinstance(self.start, Stage1) and self.start.lends_text_to(self)):
+            raise ValueError("`keep_text` needs a stage 1 that trained this text tower for the same space")
         if isinstance(self.start, Stage2) and (self.start.text, self.start.heads) != (self.text, self.heads):
             raise ValueError("`text` and `heads` must be those of the stage-2 run that this one continues")
         return self

@@ -8,6 +8,7 @@ import torch
 from unireid.data.catalog import Catalog
 from unireid.errors import UserError
 from unireid.models.model import ReidModel
+from unireid.models.specs import ModelSpec
 from unireid.training.arms import Arm, Joint, Stage1, Stage2, datasets_of
 from unireid.training.dynamix import DynaMixObjective
 from unireid.training.joint import JointObjective
@@ -30,8 +31,9 @@ def build_objective(arm: Arm, catalog: Catalog, start: ReidModel | None, device:
         objective = _stage1(arm, catalog)
     else:
         torch.manual_seed(arm.seed)
-        inherited = start.image if start and not isinstance(arm.start, Stage2) else start
-        objective = _kind(arm, Stage2Objective)(arm, training_table(arm, catalog), inherited, device)
+        objective = _kind(arm, Stage2Objective)(
+            arm, training_table(arm, catalog), _inherited(arm, start), device
+        )
     objective.setup(catalog, **dict(arm.objective.settings if arm.objective else ()))
     return objective.to(device)
 
@@ -44,6 +46,15 @@ def _stage1(arm: Stage1, catalog: Catalog) -> Stage1Objective:
         return _kind(arm, DynaMixObjective)(arm, multi_camera, single_camera)
     captioned = catalog.training(arm.captioned, arm.keep_shared) if arm.captioned else None
     return _kind(arm, Stage1Objective)(arm, multi_camera, captioned)
+
+
+def _inherited(arm: Stage2, start: ReidModel | None) -> ReidModel | None:
+    if start is None or isinstance(arm.start, Stage2):
+        return start
+    model = ReidModel(ModelSpec(image=arm.image, text=arm.text, heads=arm.heads), start.image)
+    if arm.keep_text:
+        model.text, model.projection = start.text, start.projection
+    return model
 
 
 def _kind(arm: Stage1 | Stage2, usual: type[Objective]) -> Any:

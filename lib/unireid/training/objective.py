@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unireid.data.catalog import Catalog
+from unireid.hardware import autocast
 from unireid.models.model import ReidModel
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.loader import Batch, Loader
@@ -52,6 +53,10 @@ class Objective(nn.Module):
 
     def after_step(self) -> None:
         """Work that follows the optimiser's update."""
+
+    def autocast(self) -> torch.autocast:
+        """The context in which to call a tower."""
+        return autocast(self.model.device, self.arm.precision)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.arm.optimiser.groups(self)

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
-from unireid.models.towers import ImageTower, TextTower
+from unireid.models.towers import Branch, ImageTower, TextTower
 from unireid.settings import Settings
 
 
 class Optimiser(Settings):
     name: Literal["adam", "adamw"] = "adamw"
-    image_rate: PositiveFloat = 1e-5  # the image trunk
+    image_rate: PositiveFloat = 1e-5  # the image trunk, or its branch
     text_rate: PositiveFloat = 1e-5  # the text trunk
     new_rate: PositiveFloat = 1e-4  # heads, necks, projections and the decoder
     decay: NonNegativeFloat = 0.02  # never on biases
@@ -31,9 +31,9 @@ class Optimiser(Settings):
     def groups(self, module: nn.Module) -> list[dict[str, Any]]:
         """Every parameter that is not frozen falls in exactly one group."""
         trunk_rates = {
-            parameter: self.image_rate if isinstance(tower, ImageTower) else self.text_rate
+            parameter: self.text_rate if isinstance(tower, TextTower) else self.image_rate
             for tower in module.modules()
-            if isinstance(tower, ImageTower | TextTower)
+            if isinstance(tower, ImageTower | Branch | TextTower)
             for parameter in tower.trunk.parameters()
         }
         members = defaultdict(list)

@@ -9,7 +9,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from unireid.data.augment import PAD
 from unireid.data.sampling import a_few_of_each
-from unireid.hardware import autocast, send
+from unireid.hardware import send
 from unireid.losses import identity
 from unireid.models.decoder import PatchDecoder
 from unireid.models.features import Features
@@ -67,7 +67,7 @@ class Stage1Objective(Objective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         size, person, gathered = len(batch["pixels"]), batch["person"], self.team.gathered
-        with autocast(self.model.device, self.arm.precision):
+        with self.autocast():
             # One pass for both parts, so that batch norm sees the mix.
             online = self.online(
                 torch.cat([batch[part] for part in ("pixels", "side_pixels") if part in batch])
@@ -110,7 +110,7 @@ class Stage1Objective(Objective):
         """The losses on the captioned part of a batch."""
         arm, image, person, terms = self.arm, self.model.projection(online), batch["side_person"], {}
         if self.model.text:
-            with autocast(self.model.device, arm.precision):
+            with self.autocast():
                 captions = self.team.mine(batch["captions"])
                 text = self.model.text(captions, groups=2)
         if arm.weights.matching:
@@ -126,7 +126,7 @@ class Stage1Objective(Objective):
         """Paint the hidden patches; be right in the pixels, and in the eyes of the momentum encoder."""
         judge = self.model.image
         hidden = ~judge.pixel_mask(visible)
-        with autocast(pixels.device, self.arm.precision):
+        with self.autocast():
             padding = send(captions[:, : text.tokens.shape[1]] == PAD, pixels.device)
             painted = self.decoder(self.online(pixels, visible).tokens, text.tokens, padding).float()
             painted = torch.where(hidden, painted * judge.std + judge.mean, pixels)
@@ -143,6 +143,6 @@ class Stage1Objective(Objective):
         rows = a_few_of_each(centroid_of, arm.centroid_pictures, chance(arm.seed, CENTROIDS, epoch))
         self.centroids.clear()
         for batch in self.load(in_batches(rows, PASS_BATCH * self.team.size), "photos.plain"):
-            with autocast(self.model.device, arm.precision):
+            with self.autocast():
                 embeddings = self.model.image(batch["clean"]).pooled
             self.centroids.add(batch["rows"], self.team.gathered(embeddings, len(batch["rows"])))

@@ -13,7 +13,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unireid.errors import UserError
-from unireid.hardware import autocast
 from unireid.losses.similarity import masked_mean
 from unireid.models.model import ReidModel, evaluating
 from unireid.models.specs import ModelSpec
@@ -52,9 +51,9 @@ class Stage2Objective(Objective):
         return self
 
     def prepare(self, folder: Path) -> None:
-        """A frozen run fills its store, unless that would be too large or is there from before."""
+        """A frozen run fills its store, unless it has a branch, or the store is too large or is there."""
         arm, model, team = self.arm, self.model, self.team
-        if not arm.frozen:
+        if not arm.frozen or model.branch:
             return
         with torch.no_grad():
             one = model.see(torch.zeros(1, 3, *arm.image.size, device=model.device))
@@ -89,7 +88,7 @@ class Stage2Objective(Objective):
 
     def see(self, batch: Batch) -> Tensor:
         """What the image heads read. It is in the batch already if it comes from the store."""
-        with autocast(self.model.device, self.arm.precision):
+        with self.autocast():
             return batch["seen"].float() if "seen" in batch else self.model.see(batch["pixels"])
 
     def pair_loss(self, image: Tensor, text: Tensor, person: Tensor) -> Tensor:
@@ -97,7 +96,7 @@ class Stage2Objective(Objective):
 
     def pair_losses(self, batch: Batch) -> dict[str, Tensor]:
         model, team, person = self.model, self.team, batch["person"]
-        with autocast(model.device, self.arm.precision):
+        with self.autocast():
             image = model.image_heads(self.see(batch))
             text = model.text_heads(team.mine(batch["captions"]), self.arm.length_groups)
         whole = partial(team.gathered, count=len(person))
@@ -120,7 +119,7 @@ class Stage2Objective(Objective):
         blocks = in_batches(np.arange(len(self.batches.photos)), self.arm.batch)
         shown = tqdm(blocks, "storing features", mininterval=2, delay=10, disable=not self.team.leads)
         for views, rows in zip(self.load(blocks, "views"), shown, strict=True):
-            with autocast(self.model.device, self.arm.precision):
+            with self.autocast():
                 seen = torch.stack([self.model.see(pixels) for pixels in views.values()], dim=1)
             yield self.team.gathered(seen, len(rows))
 

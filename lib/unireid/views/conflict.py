@@ -32,7 +32,9 @@ def conflict_by_layer(angles: pd.DataFrame) -> Figure:
     """`Measured.angles`: for each model, the cosines, and below them the ratio of the lengths."""
     count = angles["model"].nunique()
     figure, axes = panels(2 * count, columns=count, height=2.5, sharex=True, sharey="row")
-    for above, below, (name, rows) in zip(axes, axes[count:], angles.groupby("model", sort=False), strict=False):
+    for above, below, (name, rows) in zip(
+        axes, axes[count:], angles.groupby("model", sort=False), strict=False
+    ):
         _lines(above, rows, "layer", "cosine", "comparison", title=name)
         _ratio(below, rows, "layer")
     axes[0].set_ylabel("cosine of the gradients")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from unireid.data.benchmarks import Benchmark
+from unireid.data.benchmarks import Benchmark, viewpoints
 from unireid.data.pictures import read_picture
 from unireid.errors import UserError
 from unireid.files import printable
@@ -39,7 +39,7 @@ def ranked(model: ReidModel, benchmark: Benchmark, count: int = 3, top: int = 10
         benchmark.query.sample(frac=1, random_state=0).drop_duplicates("person")[:count],
         benchmark.gallery,
     )
-    is_photo = benchmark.task == "i2i"
+    is_photo, queries = benchmark.task == "i2i", queries.assign(view=viewpoints(queries))
     asked = model.embed_images(queries["path"]) if is_photo else model.embed_texts(queries["caption"])
     similarity = asked @ model.embed_images(gallery["path"], benchmark.task).T
     figure = Figure(figsize=(WIDTH, 0.3 + 1.5 * len(queries)), layout="constrained")
@@ -47,7 +47,7 @@ def ranked(model: ReidModel, benchmark: Benchmark, count: int = 3, top: int = 10
     for (left, right), query, scores in zip(grid, queries.to_dict("records"), similarity, strict=True):
         found = gallery.iloc[np.argsort(-scores, kind="stable")]
         if is_photo:
-            found = found[(found["identity"] != query["identity"]) | (found["camera"] != query["camera"])]
+            found = found[(found["identity"] != query["identity"]) | (viewpoints(found) != query["view"])]
             _strip(left, [query["path"]], 1)
         else:
             left.text(0, 0.5, _wrapped(query["caption"], 38, 8), va="center", size=8.5)

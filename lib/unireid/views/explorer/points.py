@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unireid.data.attributes import attributes
-from unireid.data.benchmarks import Benchmark
+from unireid.data.benchmarks import Benchmark, viewpoints
 from unireid.data.catalog import Catalog
 
 COLUMNS = ["data set", "modality", "role", "person", "camera", "file", "path", "caption"]
@@ -22,6 +22,7 @@ class Points:
         self.is_caption = (self.table["modality"] == "caption").to_numpy()
         self.in_gallery = (self.table["role"] == "gallery").to_numpy()
         self.person, self.camera = (pd.factorize(self.table[name])[0] for name in ("person", "camera"))
+        self._view = pd.factorize(viewpoints(self.table))[0]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -37,7 +38,7 @@ class Points:
         """What this point is ranked against, under its own benchmark's protocol."""
         allowed = self.in_gallery & (self.benchmark == self.benchmark[point])
         if self.benchmarks[self.benchmark[point]].task == "i2i":
-            allowed &= ~(self.same_person(point) & (self.camera == self.camera[point]))
+            allowed &= ~(self.same_person(point) & (self._view == self._view[point]))
         allowed[point] = False
         return allowed
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unireid.data.benchmarks import Benchmark
+from unireid.data.benchmarks import Benchmark, viewpoints
 from unireid.data.pictures import as_batch, read_picture
 from unireid.errors import UserError
 from unireid.metrics import evaluate
@@ -85,7 +85,7 @@ def vectors_of(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
             vectors["t2i"][len(gallery) :] = torch.from_numpy(model.embed_texts(query["caption"]))
     ap = torch.full([len(gallery) + len(query)], torch.nan)
     if task in vectors and benchmark.is_scorable:
-        cameras = [query["camera"].astype(str), gallery["camera"].astype(str)] if task == "i2i" else []
+        cameras = [viewpoints(query), viewpoints(gallery)] if task == "i2i" else []
         found, asked = vectors[task].split([len(gallery), len(query)])
         scores = evaluate(asked, found, query["identity"], gallery["identity"], *cameras)
         ap[len(gallery) :] = torch.from_numpy(scores.ap)

@@ -1,0 +1,87 @@
+"""A user's own data set, as a profile names it: read, and split by person if it has no split."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pandas as pd
+from pydantic import Field, NonNegativeInt, model_validator
+
+from unireid.data.index import CAPTIONS
+from unireid.data.readers import read_dataset
+from unireid.settings import Settings, Share
+
+OwnName = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
+
+
+class OwnSet(Settings):
+    path: Path  # a CSV file, or a folder with a folder for each person
+    people: OwnName | None = None  # Sets with the same value here mean the same person by the same identity.
+    val: Share = 0.1  # shares of the people, where the set is a benchmark and has no split of its own
+    test: Share = 0.2
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_path_will_do(cls, fields: Any) -> Any:
+        return {"path": fields} if isinstance(fields, str | Path) else fields
+
+    @model_validator(mode="after")
+    def _someone_left(self) -> Self:
+        if self.val + self.test > 1:
+            raise ValueError("`val` and `test` are shares of the people, and add up to 1 at most")
+        return self
+
+    @property
+    def root(self) -> Path:
+        path = Path(os.path.normpath(self.path.expanduser().absolute()))
+        return path if path.is_dir() else path.parent
+
+    def table(self, name: str, is_benchmark: bool) -> pd.DataFrame:
+        """`read_dataset`'s table with `person` and `video`, and `is_drawn` where we chose the split."""
+        return self.completed(read_dataset(self.path), name, is_benchmark)
+
+    def completed(self, table: pd.DataFrame, name: str, is_benchmark: bool) -> pd.DataFrame:
+        table = table.astype({"captions": CAPTIONS, "split": "str"})
+        table["camera"] = table["camera"].astype("string").astype("str")
+        if is_drawn := bool(table["split"].isna().all()):
+            table["split"] = (
+                table["identity"].map(self._drawn(table["identity"])) if is_benchmark else "train"
+            )
+        person = f"{self.people or name}/" + table["identity"]
+        return table.assign(person=person, video=None, is_drawn=is_drawn and is_benchmark)
+
+    def _drawn(self, identity: pd.Series) -> dict[str, str]:
+        """By a hash of each identity, so that neither the order of the rows nor the machine counts."""
+        people = sorted(
+            set(identity), key=lambda who: hashlib.sha256(ascii((self.seed, who)).encode()).digest()
+        )
+        # One stranger could not be mistaken for anyone, so a split has two people or none.
+        test = max(round(self.test * len(people)), 2) if self.test else 0
+        val = count if (count := round(self.val * len(people))) > 1 else 0
+        return dict(zip(people, ["test"] * test + ["val"] * val + ["train"] * len(people), strict=False))
+
+
+def has_captions(table: pd.DataFrame) -> bool:
+    return bool(table["captions"].list.len().any())
+
+
+def remarks(table: pd.DataFrame) -> list[str]:
+    """What a user should know about how this set is used."""
+    found = []
+    if table["is_drawn"].any():
+        people = table.groupby("split")["identity"].nunique()
+        sizes = ", ".join(f"{people.get(split, 0):,} {split}" for split in ("train", "val", "test"))
+        found.append(f"It has no split, so its people were drawn: {sizes}.")
+    if unknown := int(table["camera"].isna().sum()):
+        which = "It names no cameras" if unknown == len(table) else f"{unknown:,} pictures have no camera"
+        found.append(
+            f"{which}, so the camera rule is left out there: any other picture of a person is a match, "
+            "which flatters I2I scores. The camera loss takes them as one camera."
+        )
+    if not has_captions(table):
+        found.append(
+            "It has no captions (no `caption` column, or an empty one), so it cannot serve text queries."
+        )
+    return found
