@@ -1,11 +1,15 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: study test lint benchmark gpu-check
+.PHONY: study lab test lint benchmark gpu-check
 
 # Options go in ARGS: make study ARGS="--only 00 02 --seeds 0 1"
 study: .venv/installed
 	$(BIN)/unireid study $(ARGS)
+
+# First on the path, this environment's kernel wins over any other that is called python3.
+lab: .venv/installed
+	JUPYTER_PATH="$(CURDIR)/.venv/share/jupyter" $(BIN)/python -m jupyterlab notebooks $(ARGS)
 
 test: .venv/installed
 	$(BIN)/pytest $(ARGS)

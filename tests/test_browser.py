@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 import jupyterlab_driver as lab
 import unireid
 from conftest import HOSTILE
-from unireid.study.planning import chosen_notebooks
+from unireid.lab import Toy
+from unireid.shelf import chosen_notebooks
 from unireid.views.explorer.plot import SCALE
 
 pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM")
@@ -110,3 +111,47 @@ def lasso_everything(page, canvas):
             page.mouse.move(x + nudge, y)
             page.wait_for_timeout(100)
     page.mouse.up()
+
+
+def test_the_toy_in_jupyterlab(tmp_path):
+    notebook = nbformat.read(chosen_notebooks(["08"])[0], 4)
+    notebook.cells[1].source += f"\nprofile, out = 'smoke', {str(tmp_path)!r}"
+    last = next(number for number, cell in enumerate(notebook.cells) if "ToyControls" in cell.source)
+    notebook.cells = notebook.cells[: last + 1]
+    nbformat.write(notebook, tmp_path / "lab.ipynb")
+
+    with lab.opened(tmp_path / "lab.ipynb", tmp_path / "home") as page:
+        lab.command(page, "notebook:run-all-cells")
+        toy = page.locator(".unireid-toy")
+
+        def shows(steps=0, **settings):
+            cosine = Toy(**settings).readings()["cosine of the pulls"]
+            expect(toy).to_contain_text(f"Step {steps}. Cosine of the pulls: {cosine:+.2f}")
+
+        def slide(name, share):
+            track = toy.locator(".widget-slider", has_text=name).locator(".noUi-base")
+            track.locator(".noUi-handle").hover()
+            box = track.bounding_box()
+            page.mouse.down()
+            page.mouse.move(box["x"] + share * box["width"], box["y"], steps=5)
+            page.mouse.up()
+
+        shows()
+        first = toy.locator("img").get_attribute("src")
+        slide("caption loss", 0.5)
+        shows(loss="TAL")
+        slide("caption detail", -0.1)
+        shows(loss="TAL", detail=0)
+        slide("identity weight", -0.1)
+        shows(identity_weight=0)
+        slide("identity weight", 1.1)
+        shows(loss="TAL", detail=0)
+        slide("caption weight", -0.1)
+        shows(caption_weight=0)
+        assert toy.locator("img").get_attribute("src") != first
+
+        toy.get_by_label("freeze the pictures").check()
+        toy.locator(".widget-play button").first.click()
+        expect(toy).to_contain_text(re.compile(r"Step \d\d"))
+        toy.locator(".widget-play button").nth(1).click()
+        shows(caption_weight=0)

@@ -27,6 +27,7 @@ CLAIMS = [
     "4.5a",
     "4.5b",
     *(f"4.6{x}" for x in "abcde"),
+    *(f"lab {x}" for x in "abcdef"),
 ]
 
 
@@ -79,8 +80,16 @@ def test_each_notebook_leaves_scores_tables_and_a_umap(finished, notebook):
         assert list(finished.glob(pattern)), pattern
 
 
+def test_every_arm_of_the_lab_is_scored_on_notebook_00s_benchmarks(finished):
+    rows = pd.read_csv(finished / "results.csv", dtype={"notebook": str})
+    places = rows.groupby(["notebook", "arm"]).apply(lambda own: set(own["task"] + own["benchmark"]))
+    assert {"frozen", "unfrozen", "separate", "pcgrad", "branch", "chosen"} < set(places["08"].index)
+    assert all(own == places["00", "two_stage"] for own in places["08"])
+    assert (finished / "figures/08_dial.png").exists() and (finished / "model_chosen/model.json").exists()
+
+
 def test_headless_a_figure_stands_in_for_each_widget(finished):
-    for number in ("01", "02", "03", "04", "05", "06", "09"):
+    for number in ("01", "02", "03", "04", "05", "06", "08", "09"):
         assert (finished / f"figures/{number}_umap_explorer.png").exists()
         assert "vnd.jupyter.widget" not in next(finished.glob(f"{number}_*.ipynb")).read_text()
 
@@ -125,7 +134,7 @@ def test_a_failed_notebook_is_named_and_the_others_still_run(finished, tmp_path,
     broken = nbformat.v4.new_notebook(metadata=nbformat.read(NOTEBOOKS[0], 4).metadata)
     broken.cells = [nbformat.v4.new_code_cell("raise KeyError('<b>lost')")]
     nbformat.write(broken, tmp_path / "00_broken.ipynb")
-    monkeypatch.setattr(runner, "chosen_notebooks", lambda _: [tmp_path / "00_broken.ipynb", NOTEBOOKS[5]])
+    monkeypatch.setattr(runner, "chosen_notebooks", lambda *_: [tmp_path / "00_broken.ipynb", NOTEBOOKS[5]])
     folder = shutil.copytree(finished, tmp_path / "smoke")
     (folder / "figures/05_bars.png").unlink()
     assert study(tmp_path) == 1

@@ -2,16 +2,19 @@
 
 import argparse
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from unireid.errors import UserError
+from unireid.errors import NO_MEMORY, UserError, lacks_memory
 from unireid.files import printable, replacing
 
 BENCHMARKS = ["stage2", "scoring", "scale", "explorer"]
+OWN_DATA = "a CSV file, or a folder with a folder for each person"
+SAVED_MODEL = "a saved model, such as outputs/laptop/model"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,8 +24,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(printable(str(message)))
             return options.command(options)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (UserError, OSError) as error:
         _say(str(error))
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if not lacks_memory(error):
+            raise
+        _say(NO_MEMORY)
         return 1
     except KeyboardInterrupt:
         print(file=sys.stderr)
@@ -72,22 +83,39 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="share each run among N GPUs (default: all for paper, else 1)",
     )
+    study.add_argument(
+        "--notebooks",
+        type=Path,
+        metavar="DIR",
+        help="default: ./notebooks if copied there, else the built-in ones",
+    )
     study.add_argument("--train-only", action="store_true", help="train the runs, and execute no notebook")
     study.set_defaults(
         command=_study, after_interruption="The same command carries on from the last checkpoint."
     )
 
-    audit = commands.add_parser(
-        "audit", help="count the data sets under a folder, and find the people they share"
-    )
-    audit.add_argument("--data-root", type=Path, required=True, metavar="DIR")
+    notebooks = commands.add_parser("notebooks", help="copy the notebooks out, to read and edit them")
+    notebooks.add_argument("folder", type=Path, nargs="?", default="notebooks", metavar="DIR")
+    notebooks.set_defaults(command=_notebooks)
+
+    audit = commands.add_parser("audit", help="count some data, and find its faults and shared people")
+    place = audit.add_mutually_exclusive_group(required=True)
+    place.add_argument("data", type=Path, nargs="?", metavar="DATA", help=OWN_DATA)
+    place.add_argument("--data-root", type=Path, metavar="DIR", help="the folder that holds the data sets")
     audit.add_argument("--json", action="store_true")
     audit.set_defaults(command=_audit)
 
+    finetune = commands.add_parser("finetune", help="train a saved model further, on your own people")
+    finetune.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
+    finetune.add_argument("data", type=Path, metavar="DATA", help=OWN_DATA)
+    finetune.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the model")
+    finetune.add_argument("--steps", type=int, default=300, metavar="N", help="for each stage (default: 300)")
+    finetune.add_argument("--rate", type=float, help="the encoder's (default: 2e-3 for a CNN, else 1e-5)")
+    finetune.add_argument("--seed", type=int, default=0, help="for training, and for a split that is drawn")
+    finetune.set_defaults(command=_finetune, after_interruption="Nothing was saved.")
+
     index = commands.add_parser("index", help="embed a folder of person crops, to search it")
-    index.add_argument(
-        "model", type=Path, metavar="MODEL", help="a saved model, such as outputs/laptop/model"
-    )
+    index.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
     index.add_argument("folder", type=Path, metavar="IMAGE_DIR")
     index.add_argument("--out", type=Path, required=True, metavar="INDEX", help="a folder for the index")
     index.set_defaults(command=_index, after_interruption="An earlier index is as it was.")
@@ -112,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.add_argument("--tiny", action="store_true", help="try the command; its figures mean nothing")
     benchmark.set_defaults(command=_benchmark)
 
-    for command in (study, index, search, benchmark):
+    for command in (study, finetune, index, search, benchmark):
         command.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps")
     return parser
 
@@ -130,7 +158,7 @@ def _study(options: argparse.Namespace) -> int:
     if options.processes is not None and options.processes < 1:
         raise UserError("--processes must be 1 or more.")
     how = {name: getattr(options, name) for name in ("processes", "train_only", "arguments")}
-    if failures := run_study(parameters, options.only, **how):
+    if failures := run_study(parameters, options.only, folder=options.notebooks, **how):
         raise UserError("\n".join([f"{len(failures)} failed.", *failures]))
     return 0
 
@@ -138,8 +166,29 @@ def _study(options: argparse.Namespace) -> int:
 def _audit(options: argparse.Namespace) -> int:
     from unireid.data.audit import as_text, audit
 
-    report = audit(options.data_root.expanduser())
+    report = audit((options.data or options.data_root).expanduser())
     print(json.dumps(report, indent=1) if options.json else as_text(report))
+    return 0 if report["passed"] else 1
+
+
+def _notebooks(options: argparse.Namespace) -> int:
+    from unireid.shelf import copy_notebooks
+
+    for name, is_copied in copy_notebooks(folder := options.folder.expanduser()).items():
+        print(f"Copied {folder / name}" if is_copied else f"Kept your {folder / name}")
+    flag = "" if folder == Path("notebooks") else f" --notebooks {folder}"
+    print(f"Edit them with `jupyter lab {folder}`, and run them with `unireid study{flag}`.")
+    return 0
+
+
+def _finetune(options: argparse.Namespace) -> int:
+    from unireid.study.finetuning import finetune
+
+    how = {name: getattr(options, name) for name in ("steps", "rate", "seed", "device")}
+    scores = finetune(options.model, options.data, options.out, **how)
+    shown = scores.to_string(float_format="{:.1f}".format, na_rep="")
+    print("Nobody was held out, so there are no scores." if scores.empty else shown)
+    print(f"The model is in {options.out}, with each person's split in split.csv.")
     return 0
 
 
@@ -160,7 +209,6 @@ def _search(options: argparse.Namespace) -> int:
     found = index.search(options.text, options.image, options.top)
     rows = found.to_dict("records")
     lines = (f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}" for row in rows)
-    print(json.dumps(rows, indent=1) if options.json else "\n".join(["rank   score  path", *lines]))
     if options.sheet:
         from unireid.views.pictures import contact_sheet
         from unireid.views.style import save_figure
@@ -169,6 +217,7 @@ def _search(options: argparse.Namespace) -> int:
         source = "The model was trained on simulated people. " * index.model.spec.simulated
         with replacing(options.sheet.expanduser()) as draft:
             save_figure(figure, draft, f"{source}A match is not an identification.")
+    print(json.dumps(rows, indent=1) if options.json else "\n".join(["rank   score  path", *lines]))
     return 0
 
 

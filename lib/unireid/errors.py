@@ -9,9 +9,7 @@ class DivergedError(UserError):
     """Training met a number that is not finite."""
 
 
-NO_MEMORY = (
-    "There is too little memory. Close other programs, or lower the batch sizes or image.size with --set."
-)
+NO_MEMORY = "There is too little memory. Close other programs, or choose smaller batches or pictures."
 
 
 def lacks_memory(error: BaseException) -> bool:

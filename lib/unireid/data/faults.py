@@ -1,6 +1,7 @@
 """What would spoil training or scores in one data set, found in a single pass over its files."""
 
 import hashlib
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,7 +22,6 @@ TITLES = {
     "train_and_test": "people in both train and test",
     "unmatched_queries": "queries with no possible match",
 }
-FATAL = ("rows", "missing", "unreadable")  # The others bend a score, but let training run.
 SHOWN = 10
 Faults = dict[str, list[str]]  # by the keys of TITLES
 
@@ -60,6 +60,15 @@ def faults_of(table: pd.DataFrame, name: str, *, for_photos: bool = True) -> Fau
         query, gallery = photo_tables(table)
         faults["unmatched_queries"] = query["path"][unanswerable(query, gallery)].tolist()
     return {kind: faults[kind] for kind in TITLES if faults[kind]}
+
+
+def require_sound(table: pd.DataFrame, name: str) -> None:
+    """Refuses files that training would stumble on, and warns of what only bends a score."""
+    faults = faults_of(table, name)
+    if "missing" in faults or "unreadable" in faults:
+        raise UserError("\n".join([f"Mend these files of {name}, or leave them out.", *described(faults)]))
+    for kind, cases in faults.items():
+        warnings.warn(f"{name} has {TITLES[kind]}: {len(cases):,}, such as {cases[0]}.", stacklevel=2)
 
 
 def described(faults: Faults) -> list[str]:

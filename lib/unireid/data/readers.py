@@ -67,7 +67,7 @@ def _by_person(folder: Path) -> pd.DataFrame:
     names = [name.split("/") for name in picture_names(folder)]
     tops = {parts[0].lower() for parts in names if len(parts) > 1}
     depth = int(bool(tops) and tops <= set(SPLITS))
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (str(folder.joinpath(*parts)), parts[depth], None, parts[0].lower() if depth else None, [])
         for parts in names
         if len(parts) > depth + 1

@@ -48,6 +48,7 @@ class Probe:
         for name, parameter in self.model.image.named_parameters():
             if parameter.requires_grad:
                 self.layers.setdefault(layer_of(name), []).append(parameter)
+        self.layers = dict(sorted(self.layers.items(), key=lambda layer: layer[0] == "top"))
         self.weights = [weight for layer in self.layers.values() for weight in layer]
         self.caption.train()
         for objective in (self.identity, self.identity_on_pairs):

@@ -7,7 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from unireid.settings import Settings
 
 # Far above any real model, so that a damaged one is refused before its memory is asked for.
-Side, Width = Annotated[int, Field(gt=0, le=2048)], Annotated[int, Field(gt=0, le=16384)]
+Side = Annotated[int, Field(gt=0, le=2048)]
+Width = Annotated[int, Field(gt=0, le=16384)]
 
 
 class TowerSpec(Settings):

@@ -2,6 +2,7 @@
 
 from unireid.study import conflict, paper, tables
 from unireid.study.exploring import Explorer
+from unireid.study.finetuning import finetune
 from unireid.study.notebook import NotRun, Study
 from unireid.study.roles import LARGE, TARGET
 from unireid.study.serving import serving_costs
@@ -16,6 +17,7 @@ __all__ = [
     "NotRun",
     "Study",
     "conflict",
+    "finetune",
     "paper",
     "serving_costs",
     "tables",

@@ -132,8 +132,7 @@ class Study(Bench):
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""
         self.show(tables.scores(results), "scores", tables.about(results))
-        if table:
-            rows = paper.table(table, [*results.arms, *results.not_run])
+        if table and not (rows := paper.table(table, [*results.arms, *results.not_run])).empty:
             self.show(rows, f"paper_table{table}", f"The paper's Table {table}.", source=paper.SOURCE)
 
     def judge(self, results: Results, *claims: Claim) -> None:

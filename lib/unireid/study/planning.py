@@ -3,15 +3,12 @@
 import contextlib
 import io
 import linecache
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import nbformat
 import pandas as pd
 
-from unireid.errors import UserError
-from unireid.files import shipped
 from unireid.study import tables
 from unireid.study.bench import Bench
 from unireid.study.notebook import Study
@@ -30,14 +27,6 @@ class Plan(NamedTuple):
     def jobs(self) -> list[Job]:
         rows = zip(self.runs.items(), self.table["state"], self.table["seconds"], strict=True)
         return [(arm, name, seconds) for (arm, name), state, seconds in rows if state == "to train"]
-
-
-def chosen_notebooks(only: Sequence[str]) -> list[Path]:
-    known = {file.name[:2]: file for file in sorted(shipped("notebooks").glob("[0-9][0-9]_*.ipynb"))}
-    wanted = {number.zfill(2) for number in only} or set(known)
-    if unknown := sorted(wanted - set(known)):
-        raise UserError(f"There is no notebook {', '.join(unknown)}. Choose from: {' '.join(known)}.")
-    return [known[number] for number in sorted(wanted)]
 
 
 def plans_of(notebooks: list[Path], given: dict[str, Any]) -> tuple[dict[Path, Plan], list[str]]:

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
 from unireid.files import replacing, revision
+from unireid.shelf import NUMBERED
 from unireid.study import tables
 from unireid.study.results import read_rows
 from unireid.study.verdicts import SCORECARD, caveats
@@ -29,7 +30,7 @@ def write_report(folder: Path) -> Path:
         else tables.scorecard(card).reset_index().assign(notebook=card["notebook"]).to_dict("records"),
         caveats="" if card is None else caveats(card),
         sources=[] if card is None else card["source"].unique().tolist(),
-        sections=[_section(notebook) for notebook in sorted(folder.glob("[0-9][0-9]_*.ipynb"))],
+        sections=[_section(notebook) for notebook in sorted(folder.glob(NUMBERED))],
     )
     with replacing(folder / "report.html") as draft:
         draft.write_text(html, encoding="utf-8")

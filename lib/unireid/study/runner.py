@@ -16,12 +16,18 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
+from unireid.data.catalog import NO_CAPTIONS
+from unireid.errors import NO_MEMORY, lacks_memory
+from unireid.files import shipped
+from unireid.shelf import chosen_notebooks
 from unireid.study import tables
 from unireid.study.bench import Bench
 from unireid.study.launching import default_processes, launch, train_ahead
 from unireid.study.parameters import Parameters
-from unireid.study.planning import Plan, chosen_notebooks, plans_of, print_plans, time_for
+from unireid.study.planning import Plan, plans_of, print_plans, time_for
+from unireid.study.readiness import require_inputs, require_writable
 from unireid.study.report import write_report
+from unireid.study.sheets import write_csv
 from unireid.study.side_by_side import when_trained
 from unireid.training.team import is_launched
 
@@ -45,32 +51,45 @@ def run_study(
     parameters: Parameters,
     only: Sequence[str] = (),
     *,
+    folder: Path | None = None,
     processes: int | None = None,
     train_only: bool = False,
     arguments: Sequence[str] = (),
 ) -> list[str]:
     """Returns a message for each failure. `arguments` are this command's, for other processes."""
-    notebooks, bench = chosen_notebooks(only), Bench(parameters)
+    notebooks = chosen_notebooks(only, folder)
+    if not parameters.plan_only:
+        require_writable(parameters.out_folder)
+    bench = Bench(parameters)
+    bench.runs.slowness()  # reads every run's record, so that a damaged one is named once
     given = parameters.but(out=parameters.out_folder).model_dump(mode="json")
-    if parameters.plan_only:
-        plans, failures = plans_of(notebooks, given)
-        print(f"{bench.profile.name}: {bench.profile.about}")
-        print_plans(plans, bench)
-        return failures
-    if is_launched():
+    if is_launched() and not parameters.plan_only:
         # No failure here, or torchrun would stop the study: the notebooks meet these again, and name them.
         for failure in train_ahead(notebooks, given, bench):
             print(failure, file=sys.stderr)
         return []
+    print(f"{bench.profile.name}: {bench.profile.about}".strip(": "), *bench.data.remarks(), sep="\n")
+    if notebooks[0].parent != shipped("notebooks"):
+        print(f"The notebooks are those in {notebooks[0].parent}.")
+    plans, failures = plans_of(notebooks, given)
+    if parameters.plan_only:
+        print_plans(plans, bench)
+        return failures
+    require_inputs(bench, [arm for plan in plans.values() for arm, _, _ in plan.jobs])
+    if bench.profile.data.own:
+        write_csv(bench.data.own_split(), bench.folder / "split.csv")
+        print(f"Each person's split is in {bench.folder / 'split.csv'}.")
     if (processes := processes or default_processes(bench)) > 1:
         launch(processes, bench, arguments)
     if train_only:
         return train_ahead(notebooks, given, bench)
-    return _run_notebooks(plans_of(notebooks, given)[0], bench, given)
+    for notebook in [notebook for notebook, plan in plans.items() if NO_CAPTIONS in plan.obstacles.values()]:
+        print(f"Left out {notebook.stem}, which is about text queries.")
+        del plans[notebook]
+    return _run_notebooks(plans, bench, given)
 
 
 def _run_notebooks(plans: dict[Path, Plan], bench: Bench, given: dict[str, Any]) -> list[str]:
-    print(f"{bench.profile.name}: {bench.profile.about}")
     began, failures = time.monotonic(), []
     ready = when_trained({notebook: plan.jobs for notebook, plan in plans.items()}, bench)
     with mock.patch.dict(os.environ, KEEP_MEMORY), closing(ready):
@@ -104,7 +123,10 @@ def _execute(notebook: Path, executed: Path, given: dict[str, Any]) -> str | Non
     except papermill.PapermillExecutionError as error:
         first_line = error.source.strip().splitlines()[0]
         cause = f"{error.ename}: {error.evalue}"
+        cause = NO_MEMORY if lacks_memory(RuntimeError(cause)) else cause
         return f"{notebook.name} failed in cell [{error.exec_count}], `{first_line}`: {cause}"
+    except nbformat.reader.NotJSONError:
+        return f"{notebook} is no notebook. Delete it, and `unireid notebooks` copies it afresh."
     except DeadKernelError:
         return f"{notebook.name} failed: its kernel died, perhaps for lack of memory. See {executed}."
     return None

@@ -18,7 +18,7 @@ PREFIX = "identity_"
 class Rehearsal(Stage2Objective):
     """Its terms are stage 2's, and `identity`. Each step adds half of a multi-camera batch of stage 1."""
 
-    def setup(self, catalog: Catalog, weight: float = 1.0) -> None:  # type: ignore[override]
+    def setup(self, catalog: Catalog, weight: float = 1.0) -> None:
         first = self.arm.start
         if self.arm.frozen or not isinstance(first, Stage1):
             raise UserError("Rehearsal needs a stage 2 that starts from a stage 1, with frozen=False.")

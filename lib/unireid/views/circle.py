@@ -90,12 +90,17 @@ class _Dial:
         axes.add_patch(Circle((0, 0), 1, fill=False, color=GREY))
         zeros, umbrella = np.zeros(len(PERSON)), UMBRELLA.numpy()
         self.pictures = [
-            (rows, axes.scatter(zeros[rows], zeros[rows], size, COLOURS[rows], marker, ec=BLACK, zorder=3))
+            (
+                rows,
+                axes.scatter(
+                    zeros[rows], zeros[rows], size, COLOURS[rows], marker=marker, ec=BLACK, zorder=3
+                ),
+            )
             for rows, size, marker in ((~umbrella, 90, "o"), (umbrella, 130, "^"))
         ]
-        self.captions = axes.scatter(zeros, zeros, 50, COLOURS, "x", linewidths=2)
+        self.captions = axes.scatter(zeros, zeros, 50, COLOURS, marker="x", linewidths=2)
         self.ties = [axes.plot([], [], ":", color=colour, lw=1)[0] for colour in COLOURS]
-        arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.009, "minlength": 0}
+        arrows: Any = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.009, "minlength": 0}
         self.pulls = [axes.quiver(*[zeros] * 4, color=colour, zorder=4, **arrows) for colour in (BLUE, RED)]
         self.readings = axes.text(0, 0, "", ha="center", va="center", size=8.5, zorder=5)
         self.readings.set_bbox({"fc": "white", "ec": "none", "alpha": 0.8})

@@ -1,0 +1,133 @@
+"""Both stages once more, briefly: a saved model meets a user's own people."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from unireid.data.catalog import Catalog
+from unireid.data.faults import require_sound
+from unireid.data.own import has_captions
+from unireid.data.roles import Roles
+from unireid.errors import UserError
+from unireid.files import replacing
+from unireid.models.model import ReidModel
+from unireid.models.specs import HeadSpec, ModelSpec
+from unireid.models.storage import load, save
+from unireid.study.profiles import load_profile
+from unireid.study.scoring import score
+from unireid.study.sheets import write_csv
+from unireid.training.arms import Stage1, Stage2
+from unireid.training.loop import train
+from unireid.training.objective import Objective
+from unireid.training.stage1 import Stage1Objective
+from unireid.training.stage2 import Stage2Objective
+
+NAME = "data"
+RECIPE = "laptop"  # the profile whose losses and batches are used
+EPOCHS = 4
+RATES = {"timm": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN with batch norm takes far more.
+
+
+def finetune(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    steps: int = 300,
+    rate: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Leaves the new model in `out`. Returns its scores on the people held out, beside the old model's."""
+    out = Path(out).expanduser().absolute()
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} is there already, and would be lost. Give a new folder.")
+    if steps < 1:
+        raise UserError(f"steps must be 1 or more, not {steps}.")
+    roles = {
+        "own": {NAME: {"path": data, "seed": seed}},
+        "multi_camera": [NAME],
+        "i2i": [NAME],
+        "t2i": [NAME],
+    }
+    catalog, tuned = Catalog(Roles.parse(roles, "options"), None, None, out), load(model, device)
+    require_sound(catalog.dataset(NAME).table, NAME)
+    if (table := catalog.training([NAME]))["person"].nunique() < 2:
+        raise UserError(f"{data} leaves fewer than two people to train on. Add people, or a `split` column.")
+    print(*catalog.remarks(), sep="\n", file=sys.stderr)
+    rate = RATES[tuned.spec.image.library] if rate is None else rate
+    with replacing(out) as draft:
+        stages = _arms(tuned, table, steps, rate, seed)
+        before = _scores(tuned, catalog)
+        tuned = _trained(tuned, table, *stages, draft.parent)
+        scores = pd.concat({"before": before, "after": _scores(tuned, catalog)}, axis=1)
+        save(tuned, draft)
+        write_csv(catalog.own_split(), draft / "split.csv")
+    return scores
+
+
+def _arms(model: ReidModel, table: pd.DataFrame, steps: int, rate: float, seed: int) -> tuple[Stage1, Stage2]:
+    profile, spec = load_profile(RECIPE), model.spec
+    shared: dict[str, Any] = {"image": spec.image, "seed": seed}
+    changes = {"image_augmentation": {"shift": spec.image.size[0] // 24}}
+    batch, epochs = profile.stage1.batch, min(EPOCHS, steps)
+    first = Stage1.parse({**dict(profile.stage1), **shared, "multi_camera": [NAME]}, "options").but(
+        epochs=epochs,
+        steps=math.ceil(steps / epochs),
+        batch={"size": min(batch.people, table["person"].nunique()) * batch.per_person},
+        optimiser={"image_rate": rate, "new_rate": rate},
+        **changes,
+    )
+    second = Stage2.parse({**dict(profile.stage2), **shared, "target": NAME, "divide_from": None}).but(
+        **changes
+    )
+    pairs = steps * second.batch  # So it takes `steps` at most, too.
+    second = second.but(pairs=pairs, epochs=max(min(second.epochs, pairs // max(_captions(table), 1)), 1))
+    if spec.text:
+        gentle = {"image_rate": rate / 4, "text_rate": min(rate, 2e-4), "new_rate": min(10 * rate, 5e-4)}
+        second = second.but(text=spec.text, heads=spec.heads, optimiser=gentle)
+    return first, second
+
+
+def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage2, folder: Path) -> ReidModel:
+    torch.manual_seed(first.seed)
+    identity = Stage1Objective(first, table, None, model.image).to(model.device)
+    model.image = _run(identity, "stage 1, identity", folder).image
+    can_align = has_captions(table) and table["person"][table["captions"].list.len() > 0].nunique() > 1
+    if not (can_align and model.text):
+        if model.text:
+            print(
+                "Without captions of two training people, the text tower cannot follow the new encoder. The "
+                "new model answers photo queries only; keep the old one for text.",
+                file=sys.stderr,
+            )
+        text, heads = (second.text, second.heads) if can_align else (None, HeadSpec(token_dim=0))
+        spec = ModelSpec(image=first.image, text=text, heads=heads, simulated=model.spec.simulated)
+        model = ReidModel(spec, model.image).to(model.device)
+    if can_align:
+        _run(Stage2Objective(second, table, model, model.device), "stage 2, captions", folder)
+    return model
+
+
+def _run(objective: Objective, label: str, folder: Path) -> ReidModel:
+    train(objective, folder / f"{label}.pt", label=label, save_after=math.inf)
+    return objective.model
+
+
+def _captions(table: pd.DataFrame) -> int:
+    return int(table["captions"].list.len().sum())
+
+
+def _scores(model: ReidModel, catalog: Catalog) -> pd.DataFrame:
+    rows = [
+        score(model, each) | {"query": "photo" if each.task == "i2i" else "text", "people": split}
+        for split in ("val", "test")
+        for each in catalog.benchmarks[split]
+        if each.is_scorable and (each.task == "i2i" or model.text)
+    ]
+    table = pd.DataFrame(rows, columns=["query", "people", "rank1", "map"]).set_index(["query", "people"])
+    return table.rename(columns={"rank1": "Rank-1", "map": "mAP"})
