@@ -1,4 +1,5 @@
-# conda env create -f environment.yml, from the top of the checkout. The dependencies are those of pyproject.toml.
+# `conda env create -f environment.yml`, or `micromamba create -f environment.yml`, at the top of the checkout.
+# pip adds the dependencies of pyproject.toml, which is their one list.
 name: unireid
 channels: [conda-forge, nodefaults]
 dependencies:

@@ -12,7 +12,7 @@ from pathlib import Path
 from unireid.errors import NO_MEMORY, UserError, lacks_memory
 from unireid.files import printable, replacing
 
-BENCHMARKS = ["stage2", "scoring", "scale", "explorer"]
+BENCHMARKS = ["stage2", "scoring", "scale", "inputs", "explorer"]
 OWN_DATA = "a CSV file, or a folder with a folder for each person"
 SAVED_MODEL = "a saved model, such as outputs/laptop/model"
 

@@ -146,11 +146,18 @@ def measure(probe: Probe, held_out: tuple[Benchmark, Benchmark] | None, turns: i
 
 
 def compared(first: Gradient, second: Gradient) -> Iterator[dict[str, Any]]:
-    """By layer, then for all: the cosine, and the length of `second` over that of `first`."""
-    for layer in [*first, ALL]:
+    """By layer, then for all: the cosine, and the length of `second` over that of `first`.
+
+    The cosine of all is the layers' mean, by their sizes. Taken plainly it would be that of the stem, whose
+    few gradients are by far the largest, though Adam moves every weight about equally far.
+    """
+    cosines = {
+        layer: float(torch.cosine_similarity(first[layer], second[layer], 0, 1e-30)) for layer in first
+    }
+    cosines[ALL] = float(np.average(list(cosines.values()), weights=[len(part) for part in first.values()]))
+    for layer, cosine in cosines.items():
         a, b = (_whole(each) if layer == ALL else each[layer] for each in (first, second))
-        ratio = float(b.norm() / a.norm().clamp(min=1e-30))
-        yield {"layer": layer, "cosine": float(torch.cosine_similarity(a, b, 0, 1e-30)), "ratio": ratio}
+        yield {"layer": layer, "cosine": cosine, "ratio": float(b.norm() / a.norm().clamp(min=1e-30))}
 
 
 def layer_of(parameter: str) -> str:

@@ -1,4 +1,4 @@
-"""The conflict, measured on finished runs. It needs only training and validation people."""
+"""The conflict, measured on finished runs."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ __all__ = ["Measured", "geometry", "intervals", "measure", "probes", "through_tr
 TURNS = 8  # pairs of batches behind each interval
 PASSING = ("umbrella", "bag", "open jacket", "backpack", "handbag", "hat")  # what can come and go
 TASK_PAIRS = ("the two tasks", "same pictures")
-MOST = 2000  # validation pictures for a probe
+MOST = 1200  # pictures for a probe, or captions for the geometry
 
 
 class Measured(NamedTuple):
@@ -75,9 +75,12 @@ def trend(measured: Measured) -> pd.DataFrame:
 
 
 def probes(models: Mapping[str, tuple[ReidModel, Task]], data: Catalog) -> pd.DataFrame:
-    """What a linear classifier reads from each model's vectors for a task, in the validation photos."""
-    benchmark = _required(data)[0]
-    pictures = benchmark.gallery.sort_values("person", kind="stable")[:MOST]
+    """What a linear classifier reads from each model's vectors for a task, in the largest test gallery."""
+    benchmark = max(
+        (data.benchmark("i2i", name) for name in data.roles.i2i), key=lambda each: len(each.gallery)
+    )
+    gallery = benchmark.gallery[benchmark.gallery["person"].isin(benchmark.query["person"])]
+    pictures = gallery.sample(frac=1, random_state=0).groupby("person").head(8).sort_values("person")[:MOST]
     labels = pictures[["person", "camera"]].join(attributes(data, benchmark.name, pictures).filter(PASSING))
     rows = {}
     for name, (model, task) in models.items():

@@ -1,0 +1,79 @@
+"""The manual's commands and examples, run as they are written, but on `smoke`."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from unireid import UserError, shelf
+from unireid.study.profiles import load_profile
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
+
+
+def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(tmp_path):
+    site, home = tmp_path / "site", tmp_path / "my folder"
+    home.mkdir()
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([*pip, "--target", site, ROOT], check=True)
+    assert len(list(site.glob("unireid/notebooks/*.ipynb"))) == len(list(ROOT.glob("notebooks/*.ipynb")))
+    environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
+
+    (tour,) = blocks(ROOT / "docs/start.md", "sh")
+    for line in tour.replace("/demo/", "/smoke/").replace("study", "study --profile smoke").splitlines():
+        words = [str(next(home.glob(word))) if "*" in word else word for word in shlex.split(line)]
+        subprocess.run([sys.executable, "-m", *words], cwd=home, env=environment, check=True)
+        if line == "unireid notebooks":
+            notebook = nbformat.read(file := next(home.glob("notebooks/00_*")), 4)
+            notebook.cells.append(nbformat.v4.new_code_cell("open('edited', 'w').write(unireid.__file__)"))
+            nbformat.write(notebook, file)
+    assert (home / "edited").read_text().startswith(str(site))
+    assert all(
+        (home / name).exists() for name in ("found.png", "tuned/model.json", "outputs/smoke/report.html")
+    )
+
+
+def test_copying_again_keeps_edits_and_a_strangers_notebooks_are_not_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notebooks").mkdir()
+    (mine := tmp_path / "notebooks/09_explorer.ipynb").write_text("mine")
+    assert shelf.chosen_notebooks(["9"]) != [mine]
+    assert sum(not is_copied for is_copied in shelf.copy_notebooks(mine.parent).values()) == 1
+    assert shelf.chosen_notebooks(["9"]) == [mine] and mine.read_text() == "mine"
+    mine.with_name("09_explorer-Copy1.ipynb").touch()
+    with pytest.raises(UserError, match="one number"):
+        shelf.chosen_notebooks([])
+
+
+def test_the_example_of_a_new_loss_gets_a_verdict(open_study, tmp_path):
+    source, study = "\n".join(blocks(ROOT / "docs/extending.md", "python")), open_study()
+    (file := tmp_path / "example.py").write_text(source)
+    exec(compile(source, file, "exec"), {"__name__": "__main__", "study": study})
+    assert "sigmoid - two_stage" in (study.folder / "tables/scorecard.csv").read_text()
+
+
+def test_every_profile_in_the_manual_is_valid(tmp_path):
+    texts = [text for page in PAGES for text in blocks(page, "yaml")]
+    for text in texts:
+        (tmp_path / "mine.yaml").write_text(text)
+        assert load_profile(tmp_path / "mine.yaml").name == "mine"
+    assert texts
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / (path or page.name)).exists(), path
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
