@@ -21,7 +21,7 @@ from unireid.data.sampling import BatchShape, PersonSampler, a_few_of_each
 from unireid.data.shared import Decoded
 from unireid.models.specs import TextSpec
 from unireid.models.trunks import TransformersText
-from unireid.speed import scale, scoring, stage2
+from unireid.speed import inputs, scale, scoring, stage2
 from unireid.study import LARGE
 from unireid.training.loader import on_device
 from unireid.training.loop import take_step, train
@@ -211,3 +211,4 @@ def test_the_benchmarks_run(monkeypatch):
     assert stage2.measure(CPU, tiny=True)["filling"].notna().tolist() == [False, False, False, True]
     assert scoring.measure(CPU, tiny=True).loc["mAP"].is_monotonic_decreasing
     assert scale.measure(CPU, tiny=True).notna().all(axis=None)
+    assert inputs.measure(CPU, tiny=True)["read"].tolist() == 5 * [True, True, False]

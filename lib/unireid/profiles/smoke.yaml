@@ -15,7 +15,7 @@ world:
     sim_crowd: {people: {streets: 12}, pictures: 2, captions: 2}
     sim_tracks: {people: {streets: 12}, pictures: 4, noise: 0.2}
     sim_plaza: {people: {plaza: 20}, pictures: 6, cameras: 2, test: 8}
-    sim_witness: {people: {plaza: 32}, pictures: 2, captions: 2, val: 8, test: 6}
+    sim_witness: {people: {plaza: 32}, pictures: 2, cameras: 2, captions: 2, val: 8, test: 6}
     sim_change_0: &dial {people: {mall: 16}, pictures: 2, cameras: 2, captions: 1, val: 4, change: 0}
     sim_change_100: {<<: *dial, change: 1}
 image:

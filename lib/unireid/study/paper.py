@@ -21,7 +21,7 @@ def table(number: int, arms: Collection[str] | None = None) -> pd.DataFrame:
         .filter(like=" ")
         .dropna(axis=1, how="all")
     )
-    return scores.set_axis(scores.columns.str.split(expand=True), axis=1)
+    return scores if scores.empty else scores.set_axis(scores.columns.str.split(expand=True), axis=1)
 
 
 def averages() -> pd.DataFrame:
