@@ -1,9 +1,18 @@
-# `conda env create -f environment.yml`, or `micromamba create -f environment.yml`, at the top of the checkout.
-# pip adds the dependencies of pyproject.toml, which is their one list.
+# At the top of the checkout: `conda env create -f environment.yml`, or `micromamba create -f environment.yml`.
+# conda-forge gives the compiled libraries. pip adds the rest, and holds all to the versions in pyproject.toml.
 name: unireid
 channels: [conda-forge, nodefaults]
 dependencies:
   - python>=3.11,<3.14
+  - jupyterlab
+  - matplotlib-base
+  - numba
+  - pandas
+  - pillow
+  - pyarrow
+  - pytorch
+  - scikit-learn
+  - torchvision
   - pip
   - pip:
       - --editable .[dev]

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from conftest import put_captions
 from unireid import UserError, cli, limits
 from unireid.data import read_dataset
 from unireid.data.pictures import read_picture
+from unireid.speed import inputs
 from unireid.study.profiles import load_profile
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 14))
@@ -46,6 +48,16 @@ def refused(capsys, *arguments):
 def test_a_bad_profile(tmp_path, capsys, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     assert message in refused(capsys, "study", "--profile", tmp_path / "mine.yaml", "--out", tmp_path)
+
+
+@pytest.mark.parametrize("kind", inputs.USUAL)
+def test_a_refusal_takes_little_memory(tmp_path, kind):
+    file = inputs._written(kind, inputs.PAST.get(kind), tmp_path)
+    inputs._read("caption", inputs._written("caption", 1, tmp_path.parent))  # loads the vocabulary
+    tracemalloc.start()
+    is_read, (_, peak) = inputs._read(kind, file)["read"], tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert not is_read and peak < 32 * 2**20
 
 
 def test_aliases_below_the_limit_work():

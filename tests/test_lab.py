@@ -119,6 +119,11 @@ def test_a_step_on_a_batch_lowers_that_batchs_own_loss(shared_study, two_stage):
     assert all(map(torch.equal, before, probe.weights))
 
 
+def test_only_the_shared_blocks_of_a_branched_model_are_measured(shared_study):
+    run = shared_study.train(shared_study.stage2(shared_study.stage1(), heads={"branch": 1}))
+    assert set(conflict.measure({"a": run}, shared_study.data).angles["layer"]) == {"stem", "block 0", "all"}
+
+
 def test_cosines_and_ratios_by_layer():
     first = {"a": torch.tensor([1.0, 0]), "b": torch.tensor([0.0, 1])}
     second = {"a": torch.tensor([-2.0, 0]), "b": torch.tensor([2.0, 0])}
@@ -126,16 +131,17 @@ def test_cosines_and_ratios_by_layer():
     assert np.allclose(found[["cosine", "ratio"]], [[-1, 2], [0, 2], [-0.5, 2]])
 
 
-@pytest.mark.parametrize(("slope", "verdict"), [(-1, "grows"), (1, "shrinks"), (0, "no clear trend")])
+@pytest.mark.parametrize(("slope", "verdict"), [(-1, "grows"), (1, "shrinks"), (0.05, "no clear trend")])
 def test_a_falling_cosine_is_a_growing_conflict(slope, verdict):
-    points = [(dial, slope * dial + noise) for dial in (0, 0.5, 1) for noise in (-0.1, 0.1)]
+    noise = {0: 0.03, 0.3: -0.03, 0.7: -0.03, 1: 0.03}
+    points = 50 * [(dial, slope * dial + noise[dial]) for dial in noise]
     angles = [(x, name, "all", y) for x, y in points for name in conflict.TASK_PAIRS]
     effects = [
         (x, *tasks, -y) for x, y in points for tasks in (("caption", "identity"), ("identity", "caption"))
     ]
     measured = conflict.Measured(
-        pd.DataFrame(angles, columns=["model", "comparison", "layer", "cosine"]),
-        pd.DataFrame(effects, columns=["model", "step on", "held-out loss", "change"]),
+        pd.DataFrame(angles, columns=["model", "comparison", "layer", "cosine"]).assign(seed=0),
+        pd.DataFrame(effects, columns=["model", "step on", "held-out loss", "change"]).assign(seed=0),
     )
     assert set(conflict.trend(measured)["the conflict"]) == {verdict}
 
@@ -159,7 +165,9 @@ def test_the_dial_changes_appearance_and_nothing_else(shared_study):
     world, folder = shared_study.profile.world, shared_study.data.folder
     still, lively = (pd.read_csv(world.labels(name, folder)).groupby("identity") for name in world.dial)
     assert still["bag"].nunique().max() == 1 and lively["bag"].nunique().max() == 2
-    assert still["top colour"].first().equals(lively["top colour"].first())
+    assert all(
+        still[name].agg(list).equals(lively[name].agg(list)) for name in ("top colour", "split", "camera")
+    )
 
 
 def test_a_composed_arm_takes_each_task_from_its_source(open_study):

@@ -194,6 +194,41 @@ def test_one_audit_finds_every_kind_of_fault(tmp_path, capsys):
             assert words in case
 
 
+def test_a_split_by_picture_and_a_stray_comma_are_both_found(shop, capsys):
+    table = pd.read_csv(file := shop(), dtype=str, keep_default_na=False)
+    file.write_text(
+        table.assign(split=["train", "train", "val"] * 20).to_csv(index=False) + "a.png,1,1,a, b,train"
+    )
+    assert main(["audit", str(file), "--json"]) == 1
+    faults = json.loads(capsys.readouterr().out)["datasets"][0]["faults"]
+    assert len(faults["train_and_val"]) == 20 and "line 62" in faults["rows"][0]
+
+
+def test_loose_pictures_do_not_pass_an_audit(tmp_path, capsys):
+    put_pictures(tmp_path, "a.png", "b.png")
+    assert main(["audit", str(tmp_path)]) == 1 and "no folder for each" in capsys.readouterr().out
+
+
+def test_a_header_may_hold_its_separator_in_quotes(tmp_path):
+    (tmp_path / "a.csv").write_text('path,"height, cm",identity,camera\na.png,170,007,door')
+    assert read_dataset(tmp_path / "a.csv")[["identity", "camera"]].to_numpy().tolist() == [["007", "door"]]
+
+
+def test_own_captions_cannot_leak_a_public_sets_test_people(real_root, open_study, tmp_path):
+    rows = read_dataset(real_root / "Market-1501-v15.09.15").assign(caption="A coat.", split="train")
+    own = {"shop": str(_saved(rows.drop(columns="captions"), tmp_path / "a.csv"))}
+    with pytest.raises(UserError, match="people: market1501"):
+        open_study(
+            profile=profile_for(tmp_path / "a.yaml", own, i2i=["market1501"], t2i=[]), data_root=real_root
+        )
+
+
+def test_without_val_people_the_lab_is_left_out(shop, tmp_path, capsys):
+    profile = profile_for(tmp_path / "mine.yaml", {"shop": {"path": str(shop()), "val": 0}})
+    assert main(["study", "--profile", str(profile), "--out", str(tmp_path), "--only", "08"]) == 0
+    assert "Left out 08_conflict_lab, because choosing" in capsys.readouterr().out
+
+
 def test_sound_data_passes_its_audit(shop, capsys):
     assert main(["audit", str(shop())]) == 0
     assert "14 train, 2 val, 4 test" in capsys.readouterr().out

@@ -102,6 +102,24 @@ def test_an_edit_is_a_new_run_and_a_comment_is_not(tmp_path):
     assert issubclass(pickle.loads(pickle.dumps(first)).kind, Stage2Objective)
 
 
+def test_a_value_that_the_loss_reads_counts_too(tmp_path):
+    for value in ("torch.tensor(2)", "torch.nn.Softplus(2)", "functools.partial(pow, 2)"):
+        source = "import functools, torch" + SOURCE.replace("= 2", f"= {value}")
+        assert (
+            defined(source, tmp_path / "a.py").code
+            != defined(source.replace("2)", "3)"), tmp_path / "a.py").code
+        )
+
+
+def test_a_notebooks_class_can_be_used_again_after_training(shared_study, two_stage, tmp_path):
+    first = defined(SOURCE, tmp_path / "a.py")
+    shared_study.train(two_stage.arm.but(objective=first))
+    assert custom(first.kind).code == first.code
+    first.kind.pair_loss.__globals__["SCALE"] = 3
+    with pytest.raises(UserError, match="has changed"):
+        shared_study.train(two_stage.arm.but(objective=first, epochs=1))
+
+
 def test_a_wrong_objective_is_explained(shared_study):
     with pytest.raises(UserError, match="'by'"):
         custom(Scaled, bye=2)

@@ -1,7 +1,7 @@
 """One vision encoder for photo queries and text queries.
 
-The public surface is what `__all__` lists here and in `losses`, `metrics`, `data`, `search`, `study`,
-`training` and `views`. Everything else may change between releases.
+The public surface is what `__all__` lists here and in `losses`, `metrics`, `data`, `lab`, `search`,
+`study`, `training` and `views`. Everything else may change between releases.
 """
 
 from importlib import import_module
@@ -13,7 +13,7 @@ __all__ = ["UserError", "data", "load", "losses", "metrics", "search"]
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `unireid audit` and `--help` do not wait for torch.
+    # Imported on first use, so that `unireid --help` does not wait for torch.
     if name == "load":
         return import_module("unireid.models.storage").load
     if name in __all__:

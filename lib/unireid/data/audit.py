@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from unireid.data.faults import described, faults_of, official_split
+from unireid.data.index import MANY
 from unireid.data.manifests import Manifest, manifests
 from unireid.data.own import OwnSet, has_captions, remarks
-from unireid.data.readers import read_dataset, read_folder
+from unireid.data.readers import picture_names, read_dataset, read_folder
 from unireid.data.spreadsheet import read_spreadsheet, spreadsheets_in
 from unireid.errors import UserError
 
@@ -73,12 +74,8 @@ def _own_sets(root: Path, holds_public_sets: bool) -> Mapping[str, OwnSet]:
         return {root.name: OwnSet(path=root)}
     if files := spreadsheets_in(root):
         return {file.name: OwnSet(path=file) for file in files}
-    try:
-        return (
-            {} if holds_public_sets or read_dataset(root).empty else {root.absolute().name: OwnSet(path=root)}
-        )
-    except UserError:  # It holds nothing that we know, and the report says what could be there.
-        return {}
+    holds_pictures = not holds_public_sets and any(picture_names(root))
+    return {root.absolute().name: OwnSet(path=root)} if holds_pictures else {}
 
 
 def _own(name: str, spec: OwnSet, tables: Tables) -> dict[str, Any]:
@@ -104,7 +101,7 @@ def _public(manifest: Manifest, root: Path, tables: Tables) -> dict[str, Any]:
         table = tables[manifest.name] = read_folder(manifest, folder, edition)
     except UserError as error:
         return entry | {"problem": str(error)}
-    faults = faults_of(table, manifest.name, for_photos="query" in edition.splits)
+    faults = faults_of(table, manifest.name, is_own=False)
     return entry | {
         "counts": counts(table, manifest.distractors),
         "official": edition.official,
@@ -119,6 +116,8 @@ def as_text(report: dict[str, Any]) -> str:
         if "counts" in entry:
             lines += [_beside_official(entry["counts"], entry["official"]), entry.get("unchecked")]
             lines += [*entry.get("remarks", ()), *(described(entry["faults"]) or ["No faults found."])]
+            if sum(split["pictures"] for split in entry["counts"].values()) > MANY:
+                lines.append("Of so large a set, only about a thousand files were opened.")
         parts.append("\n".join(filter(None, [*lines, entry.get("problem")])))
     shared = pd.DataFrame(report["overlaps"]).to_string(index=False) if report["overlaps"] else "none"
     parts.append(f"People in two splits (test includes query and gallery):\n{shared}")

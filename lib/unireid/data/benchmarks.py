@@ -30,9 +30,7 @@ class Benchmark:
     @cached_property
     def skipped(self) -> int:
         """Queries that no model could answer, known before any training."""
-        if self.task == "t2i":
-            return int((~self.query["identity"].isin(self.gallery["identity"])).sum())
-        return int(unanswerable(self.query, self.gallery).sum())
+        return int(unanswerable(self.query, self.gallery).sum()) if self.task == "i2i" else 0
 
     @property
     def is_scorable(self) -> bool:

@@ -20,6 +20,7 @@ from unireid.data.simulation.world import World
 from unireid.errors import UserError
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
+NO_VALIDATION = "choosing among arms needs people of a `val` split, for each task."
 TEXT_ROLES = ("captioned", "t2i")  # A user's set without captions is left out of these.
 
 
@@ -35,7 +36,6 @@ class Catalog:
         """`folder` is for simulated pictures, and for the indexes of large sets."""
         self.roles, self.root, self.world, self.folder = roles, root, world, folder
         self._datasets = {name: self._own(name) for name in roles.own}
-        _require_linked({name: self._datasets[name].table for name in roles.own})
         mute = {name for name in roles.own if not own.has_captions(self._datasets[name].table)}
         kept = {role: tuple(name for name in getattr(roles, role) if name not in mute) for role in TEXT_ROLES}
         self.roles = roles.model_copy(update=kept)
@@ -83,7 +83,11 @@ class Catalog:
     @cached_property
     def held_out(self) -> set[str]:
         """The test and validation people of every benchmark."""
-        return self.people(self.roles.i2i + self.roles.t2i, "test", "val")
+        benchmarks = self.roles.i2i + self.roles.t2i
+        if self.roles.own:
+            public = [name for name in benchmarks if name not in self.roles.own]
+            _require_linked({name: self.dataset(name).table for name in [*public, *self.roles.own]})
+        return self.people(benchmarks, "test", "val")
 
     def training(self, names: Iterable[str], keep_shared: Collection[str] = ()) -> pd.DataFrame:
         """The training pictures of these sets, without anyone who is held out."""
@@ -229,9 +233,9 @@ def _require_files(name: str, table: pd.DataFrame) -> None:
 def _require_linked(tables: dict[str, pd.DataFrame]) -> None:
     """If two sets called one picture's person by two names, a test person could be trained on."""
     for first, second in combinations(tables, 2):
-        both = tables[first].merge(tables[second], on="path")
+        both = tables[first][["path", "person"]].merge(tables[second][["path", "person"]], on="path")
         if len(paths := both["path"][both["person_x"] != both["person_y"]]):
             raise UserError(
-                f"{first} and {second} both list {paths.iloc[0]}, as different people. Give it one identity, "
-                f"and give {second} the setting `people: {first}`."
+                f"{first} and {second} both list {paths.iloc[0]}, as different people. Give it the same "
+                f"identity in both, and give {second} the setting `people: {first}`."
             )

@@ -19,7 +19,8 @@ TITLES = {
     "missing": "missing files",
     "unreadable": "unreadable files",
     "duplicates": "pictures with the same bytes in two splits",
-    "train_and_test": "people in both train and test",
+    "train_and_test": "people in both train and test, who are left out of training",
+    "train_and_val": "people in both train and val, who are left out of training",
     "unmatched_queries": "queries with no possible match",
 }
 SHOWN = 10
@@ -36,7 +37,7 @@ def tried(table: pd.DataFrame) -> pd.DataFrame:
     return table if len(table) <= MANY else table[:: len(table) // 1000 + 1]
 
 
-def faults_of(table: pd.DataFrame, name: str, *, for_photos: bool = True) -> Faults:
+def faults_of(table: pd.DataFrame, name: str, *, is_own: bool = True) -> Faults:
     faults, copies = defaultdict[str, list[str]](list), defaultdict[bytes, dict[str, str]](dict)
     rows = tried(table)
     files = zip(rows["path"], official_split(rows), strict=True)
@@ -52,11 +53,12 @@ def faults_of(table: pd.DataFrame, name: str, *, for_photos: bool = True) -> Fau
         for own in copies.values()
         if len(own) > 1
     ]
-    trained, tested = (
-        set(table["identity"][official_split(table) == split].unique()) for split in ("train", "test")
-    )
-    faults["train_and_test"] = sorted(trained & tested)
-    if for_photos:
+    people = table["identity"].groupby(official_split(table)).unique().map(set)
+    for split in (
+        ("test", "val") if is_own else ("test",)
+    ):  # MSMT17's val list is meant to hold training people.
+        faults[f"train_and_{split}"] = sorted(people.get("train", set()) & people.get(split, set()))
+    if is_own or (table["split"] == "query").any():
         query, gallery = photo_tables(table)
         faults["unmatched_queries"] = query["path"][unanswerable(query, gallery)].tolist()
     return {kind: faults[kind] for kind in TITLES if faults[kind]}

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from unireid.errors import UserError
-from unireid.limits import require_caption, require_size
+from unireid.limits import CAPTION_LETTERS, require_caption, require_size
 
 SPLITS = ("train", "val", "test", "query", "gallery")
 REQUIRED, OPTIONAL = ("path", "identity"), ("camera", "split", "caption")
@@ -25,7 +25,7 @@ def read_spreadsheet(file: Path, faults: list[str] | None = None) -> pd.DataFram
     Faulty rows are refused together, or else left out and described in `faults`.
     """
     pictures, lines, found = dict[str, dict[str, Any]](), dict[str, int](), list[str]()
-    for line, row in _rows(file):
+    for line, row in _rows(file, found):
         try:
             labels = _labels(row, file.parent)
             picture = pictures.setdefault(labels["path"], {**labels, "captions": []})
@@ -76,44 +76,42 @@ def _labels(row: dict[str, str], folder: Path) -> dict[str, Any]:
     return {"path": path, "identity": identity, "camera": camera, "split": split}
 
 
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows below the header. The separator is the one that makes some line a header."""
+def _rows(file: Path, faults: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows below the header, by line."""
     require_size(file, "CSV")
     try:
         text = io.StringIO(file.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " "))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{file}, line {line}: this is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    for above, first in enumerate(islice(text, HEADER_WITHIN), 1):
-        for separator in ",;\t|":
-            header = [cell.strip().strip('"').strip().lower() for cell in first[:10_000].split(separator)]
-            if set(REQUIRED) <= set(header):
-                return _body(file, text, separator, header, above)
-    raise UserError(
-        f"{file} has no header row with the columns path and identity in its first {HEADER_WITHIN} lines. "
-        "Name the columns so, and save it as 'CSV UTF-8'."
-    )
-
-
-def _body(
-    file: Path, lines: Iterator[str], separator: str, header: list[str], above: int
-) -> Iterator[tuple[int, dict[str, str]]]:
+    line, separator, header = _header(file, text)
     if repeated := [name for name in REQUIRED + OPTIONAL if header.count(name) > 1]:
-        raise UserError(f"{file}, line {above}: there is more than one column {repeated[0]}. Keep one.")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        raise UserError(f"{file}, line {line}: there is more than one column {repeated[0]}. Keep one.")
+    reader, above = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True), line
     width = max(place for place, name in enumerate(header, 1) if name)
     try:
         for cells in ([cell.strip() for cell in cells] for cells in reader):
             if any(cells[width:]):
-                raise csv.Error(
-                    f"more cells than the header names; put text that holds {separator!r} in quotes"
-                )
-            if any(cells) and [cell.lower() for cell in cells[:width]] != header[:width]:
-                yield above + reader.line_num, dict(zip(header, cells, strict=False))
+                cure = f"Put text that holds {separator!r} in quotes, or name the column"
+                faults.append(f"{file}, line {line + 1}: more cells than the header names. {cure}.")
+            elif any(cells) and [cell.lower() for cell in cells[:width]] != header[:width]:
+                yield line + 1, dict(zip(header, cells, strict=False))
+            line = above + reader.line_num
     except csv.Error as error:
         cure = (
-            ""
-            if "quotes" in str(error)
-            else ". Look for a quotation mark that is left open, or an overlong cell"
+            f"Close any quotation mark that is left open, and keep a cell to {CAPTION_LETTERS:,} characters"
         )
-        raise UserError(f"{file}, line {above + reader.line_num}: {error}{cure}.") from None
+        raise UserError(f"{file}, line {line + 1}: {error}. {cure}.") from None
+
+
+def _header(file: Path, text: io.StringIO) -> tuple[int, str, list[str]]:
+    """Its line, separator and names: the separator is the one that makes some line a header."""
+    for number, line in enumerate(islice(text, HEADER_WITHIN), 1):
+        for separator in ",;\t|":
+            (cells,) = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+            if set(REQUIRED) <= set(header := [cell.strip().lower() for cell in cells]):
+                return number, separator, header
+    raise UserError(
+        f"{file} has no header row with the columns path and identity in its first {HEADER_WITHIN} lines. "
+        "Name the columns so, and save it as 'CSV UTF-8'."
+    )

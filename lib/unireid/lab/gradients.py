@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import stats
 from torch import Tensor
 
 from unireid.data.benchmarks import Benchmark
@@ -45,8 +46,12 @@ class Probe:
             second.but(precision="fp32", frozen=False), pairs, self.model, model.device
         )
         self.layers: dict[str, list[Tensor]] = {}
-        for name, parameter in self.model.image.named_parameters():
-            if parameter.requires_grad:
+        tower, branch = self.model.image, self.model.branch
+        for_photos = (
+            {*tower.trunk.cut(branch.blocks)[1].parameters(), *tower.neck.parameters()} if branch else set()
+        )
+        for name, parameter in tower.named_parameters():
+            if parameter.requires_grad and parameter not in for_photos:
                 self.layers.setdefault(layer_of(name), []).append(parameter)
         self.layers = dict(sorted(self.layers.items(), key=lambda layer: layer[0] == "top"))
         self.weights = [weight for layer in self.layers.values() for weight in layer]
@@ -158,6 +163,11 @@ def compared(first: Gradient, second: Gradient) -> Iterator[dict[str, Any]]:
     for layer, cosine in cosines.items():
         a, b = (_whole(each) if layer == ALL else each[layer] for each in (first, second))
         yield {"layer": layer, "cosine": cosine, "ratio": float(b.norm() / a.norm().clamp(min=1e-30))}
+
+
+def margin(values: pd.Series) -> float:
+    """Half the width of the 95% interval of their mean."""
+    return stats.t.ppf(0.975, len(values) - 1) * values.sem()
 
 
 def layer_of(parameter: str) -> str:

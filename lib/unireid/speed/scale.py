@@ -70,7 +70,7 @@ def _measure(name: str, root: Path) -> dict[str, float]:
 
     roles = Roles(multi_camera=(name,), i2i=(name,), t2i=(name,))
     # There are only listings, so no file may be looked for.
-    with mock.patch.object(catalog, "absent_files", lambda table: []), mock.patch.object(index, "MANY", 0):
+    with mock.patch.object(catalog, "_require_files"), mock.patch.object(index, "MANY", 0):
         for what in ("indexing", "opening the index again"):
             table = Catalog(roles, root, None, root / "index").training([name])
             lap(what)

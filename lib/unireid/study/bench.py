@@ -69,7 +69,7 @@ class Bench:
         fields: dict[str, Any] = {"image": (start or profile).image, "start": start, "target": target}
         if isinstance(start, Stage2):
             fields |= {"text": start.text, "heads": start.heads}
-        shared = (target,) if profile.data.official_stage2 else ()
+        shared = (target,) if profile.data.official_stage2 and "+" not in target else ()
         return Stage2.parse({**dict(recipe), **fields, "keep_shared": shared}).but(**changes)
 
     def joint(self, first: Stage1, **changes: Any) -> Joint:

@@ -1,6 +1,6 @@
 """The conflict, measured on finished runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +16,7 @@ from unireid.lab import gradients, spaces
 from unireid.models.model import ReidModel, Task
 from unireid.models.storage import load
 from unireid.study.run import Run
-from unireid.training.arms import Stage1, Stage2, datasets_of, lineage, parts
+from unireid.training.arms import Stage1, Stage2, datasets_of, lineage, parts, seed_of
 from unireid.training.building import training_table
 
 __all__ = ["Measured", "geometry", "intervals", "measure", "probes", "through_training", "trend"]
@@ -34,22 +34,23 @@ class Measured(NamedTuple):
     effects: pd.DataFrame  # step on, held-out loss, change (in percent)
 
 
-def measure(runs: Mapping[Any, Run], data: Catalog) -> Measured:
-    """Of each run's finished model."""
-    return _together({name: _measured(run, None, data) for name, run in runs.items()})
+def measure(runs: Mapping[Any, Run | list[Run]], data: Catalog) -> Measured:
+    """Of each run's finished model. A list of runs, such as an arm's seeds, counts as one `model`."""
+    listed = ((name, run) for name, own in runs.items() for run in (own if isinstance(own, list) else [own]))
+    return _together([(name, run, None) for name, run in listed], data)
 
 
 def through_training(run: Run, data: Catalog) -> Measured:
     """Of a run's snapshots and its finished model. `model` is then the epoch."""
-    found = {epoch: _measured(run, epoch, data) for epoch in run.snapshots}
-    return _together(found | {parts(run.arm)[-1].epochs: _measured(run, None, data)})
+    earlier = [(epoch, run, epoch) for epoch in run.snapshots]
+    return _together([*earlier, (parts(run.arm)[-1].epochs, run, None)], data)
 
 
 def intervals(rows: pd.DataFrame, value: str, index: str, columns: str) -> pd.DataFrame:
     """A table of text: each mean, and half the width of its 95% interval over the batches."""
 
     def cell(values: pd.Series) -> str:
-        return f"{values.mean():+.3f} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.3f}"
+        return f"{values.mean():+.3f} ± {gradients.margin(values):.3f}"
 
     return rows.pivot_table(value, index, columns, aggfunc=cell, sort=False)
 
@@ -67,8 +68,9 @@ def trend(measured: Measured) -> pd.DataFrame:
     }
     rows = {}
     for name, (table, column, worse) in signs.items():
-        line = stats.linregress(table["model"], table[column])
-        half = stats.t.ppf(0.975, len(table) - 2) * line.stderr
+        means = table.groupby(["model", "seed"])[column].mean()  # Batches of one model are no replicates.
+        line = stats.linregress(means.index.get_level_values("model"), means)
+        half = stats.t.ppf(0.975, len(means) - 2) * line.stderr
         way = "grows" if worse * line.slope > 0 else "shrinks"
         rows[name] = f"{line.slope:+.3f} ± {half:.3f}", way if abs(line.slope) > half else "no clear trend"
     return pd.DataFrame(rows, ["slope", "the conflict"]).T.rename_axis("sign of conflict")
@@ -124,11 +126,17 @@ def _measured(run: Run, epoch: int | None, data: Catalog) -> dict[str, Any]:
     return read_json(file, "scores")
 
 
-def _together(found: dict[Any, dict[str, Any]]) -> Measured:
-    def table(kind: str) -> pd.DataFrame:
-        return pd.DataFrame([{"model": name, **row} for name in found for row in found[name][kind]])
-
-    return Measured(table("angles"), table("effects"))
+def _together(models: Sequence[tuple[Any, Run, int | None]], data: Catalog) -> Measured:
+    found = [
+        ({"model": name, "seed": seed_of(run.arm)}, _measured(run, epoch, data))
+        for name, run, epoch in models
+    ]
+    return Measured(
+        *(
+            pd.DataFrame([labels | row for labels, own in found for row in own[kind]])
+            for kind in Measured._fields
+        )
+    )
 
 
 def _held_out(data: Catalog, run: Run | None = None) -> tuple[Benchmark, Benchmark] | None:

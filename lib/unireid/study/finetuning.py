@@ -10,17 +10,17 @@ import torch
 
 from unireid.data.catalog import Catalog
 from unireid.data.faults import require_sound
-from unireid.data.own import has_captions
 from unireid.data.roles import Roles
 from unireid.errors import UserError
 from unireid.files import replacing
 from unireid.models.model import ReidModel
-from unireid.models.specs import HeadSpec, ModelSpec
+from unireid.models.specs import HeadSpec
 from unireid.models.storage import load, save
 from unireid.study.profiles import load_profile
 from unireid.study.scoring import score
 from unireid.study.sheets import write_csv
 from unireid.training.arms import Stage1, Stage2
+from unireid.training.batches import steps_per_epoch, with_captions
 from unireid.training.loop import train
 from unireid.training.objective import Objective
 from unireid.training.stage1 import Stage1Objective
@@ -85,8 +85,9 @@ def _arms(model: ReidModel, table: pd.DataFrame, steps: int, rate: float, seed: 
     second = Stage2.parse({**dict(profile.stage2), **shared, "target": NAME, "divide_from": None}).but(
         **changes
     )
-    pairs = steps * second.batch  # So it takes `steps` at most, too.
-    second = second.but(pairs=pairs, epochs=max(min(second.epochs, pairs // max(_captions(table), 1)), 1))
+    second = second.but(pairs=steps * second.batch)
+    in_epoch = steps_per_epoch(second, int(table["captions"].list.len().sum()))
+    second = second.but(epochs=max(round(steps / max(in_epoch, 1)), 1))
     if spec.text:
         gentle = {"image_rate": rate / 4, "text_rate": min(rate, 2e-4), "new_rate": min(10 * rate, 5e-4)}
         second = second.but(text=spec.text, heads=spec.heads, optimiser=gentle)
@@ -95,19 +96,18 @@ def _arms(model: ReidModel, table: pd.DataFrame, steps: int, rate: float, seed: 
 
 def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage2, folder: Path) -> ReidModel:
     torch.manual_seed(first.seed)
+    can_align = with_captions(table)["person"].nunique() > 1
+    if model.text and not can_align:
+        print(
+            "Without captions of two training people, the text tower cannot follow the new encoder. The "
+            "new model answers photo queries only; keep the old one for text.",
+            file=sys.stderr,
+        )
+    if not (model.text and can_align):
+        text, heads = (second.text, second.heads) if can_align else (None, HeadSpec(token_dim=0))
+        model = ReidModel(model.spec.but(text=text, heads=heads), model.image).to(model.device)
     identity = Stage1Objective(first, table, None, model.image).to(model.device)
     model.image = _run(identity, "stage 1, identity", folder).image
-    can_align = has_captions(table) and table["person"][table["captions"].list.len() > 0].nunique() > 1
-    if not (can_align and model.text):
-        if model.text:
-            print(
-                "Without captions of two training people, the text tower cannot follow the new encoder. The "
-                "new model answers photo queries only; keep the old one for text.",
-                file=sys.stderr,
-            )
-        text, heads = (second.text, second.heads) if can_align else (None, HeadSpec(token_dim=0))
-        spec = ModelSpec(image=first.image, text=text, heads=heads, simulated=model.spec.simulated)
-        model = ReidModel(spec, model.image).to(model.device)
     if can_align:
         _run(Stage2Objective(second, table, model, model.device), "stage 2, captions", folder)
     return model
@@ -116,10 +116,6 @@ def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage
 def _run(objective: Objective, label: str, folder: Path) -> ReidModel:
     train(objective, folder / f"{label}.pt", label=label, save_after=math.inf)
     return objective.model
-
-
-def _captions(table: pd.DataFrame) -> int:
-    return int(table["captions"].list.len().sum())
 
 
 def _scores(model: ReidModel, catalog: Catalog) -> pd.DataFrame:

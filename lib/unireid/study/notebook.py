@@ -13,6 +13,7 @@ import torch
 from filelock import FileLock
 from matplotlib.figure import Figure
 
+from unireid.data.catalog import NO_VALIDATION
 from unireid.errors import UserError
 from unireid.files import digest, replacing
 from unireid.models.model import ReidModel, Task
@@ -51,6 +52,14 @@ class Study(Bench):
         return "; ".join([f"{self.profile.name} profile, {' and '.join(sorted(kinds))} data", *self._changes])
 
     @property
+    def lacks_validation(self) -> NotRun | None:
+        """What stands in for an arm that needs validation people, if a task has none."""
+        if self.missing:
+            return None
+        test, val = ({each.task for each in self.data.benchmarks[split]} for split in ("test", "val"))
+        return NotRun(NO_VALIDATION) if test - val else None
+
+    @property
     def is_interactive(self) -> bool:
         """Whether to show widgets."""
         return is_attended() if self.parameters.interactive is None else self.parameters.interactive
@@ -65,13 +74,13 @@ class Study(Bench):
             print(self.planned.round().to_string(index=False), *self.missing.values(), sep="\n")
             raise SystemExit(0)
 
-    def train(self, arm: Arm | NotRun) -> Run:
-        """The finished run of this arm for the first seed and the first target."""
+    def train(self, arm: Arm | NotRun, seed: int | None = None) -> Run:
+        """The finished run of this arm for the first target, and by default the first seed."""
         if self.parameters.plan_only:
             self.plan({"arm": arm})
         if (reason := self.obstacle(arm)) or isinstance(arm, NotRun):
             raise UserError(f"This arm cannot run: {reason}")
-        return self.runs.finished(self.instances(arm, self.parameters.seeds[0])[0])
+        return self.runs.finished(self.instances(arm, self.parameters.seeds[0] if seed is None else seed)[0])
 
     def trained(self, arms: Arms, *names: str) -> dict[str, Run]:
         """`train` for each arm that can run, or for those of them that are named."""
@@ -85,6 +94,8 @@ class Study(Bench):
 
     def validated(self, arms: Arms) -> pd.DataFrame:
         """Train what is not cached. By seed and arm, each task's mAP on the validation people."""
+        if lack := self.lacks_validation:
+            raise UserError(f"Cannot validate: {lack.reason}")
         rows = [
             {"seed": seed, "arm": name, "task": benchmark.task, "map": scores_of(run, benchmark)["map"]}
             for name, arm in self._trained_all(arms, "val").items()
@@ -92,8 +103,6 @@ class Study(Bench):
             for run in (self.runs[each] for each in self.instances(arm, seed))
             for benchmark in benchmarks_of(run, self.data, "val")
         ]
-        if {row["task"] for row in rows} != set(TASKS):
-            raise UserError("Choosing among arms needs validation people for both tasks: a `val` split.")
         return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
 
     def run(self, arms: Arms, composed: Mapping[str, tuple[Source, Source]] = {}) -> Results:

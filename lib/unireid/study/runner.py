@@ -16,7 +16,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from unireid.data.catalog import NO_CAPTIONS
+from unireid.data.catalog import NO_CAPTIONS, NO_VALIDATION
 from unireid.errors import NO_MEMORY, lacks_memory
 from unireid.files import shipped
 from unireid.shelf import chosen_notebooks
@@ -83,9 +83,12 @@ def run_study(
         launch(processes, bench, arguments)
     if train_only:
         return train_ahead(notebooks, given, bench)
-    for notebook in [notebook for notebook, plan in plans.items() if NO_CAPTIONS in plan.obstacles.values()]:
-        print(f"Left out {notebook.stem}, which is about text queries.")
-        del plans[notebook]
+    for notebook, plan in list(plans.items()):
+        reasons = list(plan.obstacles.values())
+        # Missing data is a failure, which the notebook reports. These are facts about the user's own data.
+        if reason := next((each for each in (NO_CAPTIONS, NO_VALIDATION) if each in reasons), None):
+            print(f"Left out {notebook.stem}, because {reason}")
+            del plans[notebook]
     return _run_notebooks(plans, bench, given)
 
 

@@ -32,7 +32,8 @@ def serving_costs(systems: Mapping[str, Sequence[ReidModel]], paths: Iterable[st
                 "their parameters, millions": sum(
                     _millions(part) for model in models for part in (model.image, model.branch) if part
                 ),
-                "all parameters, millions": sum(map(_millions, models)),
+                "all parameters, millions": _millions(models[-1])
+                + sum(_millions(each.image) for each in models[:-1]),
                 "numbers stored per picture": vectors.shape[1],
             }
     relative = 100 * pd.Series(seconds) / next(iter(seconds.values()))

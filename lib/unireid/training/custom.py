@@ -5,9 +5,12 @@ import inspect
 import pickle
 import textwrap
 from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
+import numpy as np
+import torch
 from pydantic import Field
 
 from unireid.errors import UserError
@@ -15,6 +18,7 @@ from unireid.files import digest
 from unireid.settings import Settings
 
 Plain = bool | int | float | str | None
+_DEFINED_HERE: dict[bytes, type] = {}
 
 
 class Custom(Settings):
@@ -26,7 +30,14 @@ class Custom(Settings):
 
     @property
     def kind(self) -> Any:
-        return pickle.loads(self.pickled)
+        # Unpickled where it was defined, a class would have its methods replaced by copies.
+        if (kind := _DEFINED_HERE.get(self.pickled)) is None:
+            return pickle.loads(self.pickled)
+        if _digest(kind) != self.code:
+            raise UserError(
+                f"Something that {self.name} reads has changed since its arm was made. Make it again."
+            )
+        return kind
 
     def __str__(self) -> str:
         return " ".join([self.name, *(f"{name}={value}" for name, value in self.settings)])
@@ -36,36 +47,47 @@ def custom(kind: type, **settings: Plain) -> Custom:
     """For an arm's `objective`: a subclass of its stage's objective, and the keywords of its `setup`."""
     try:
         inspect.signature(kind.setup).bind("self", "catalog", **settings)  # type: ignore[attr-defined]
-        code = digest(list(_meaning(kind, kind.__module__, set())))
+        code = _digest(kind)
     except (AttributeError, TypeError) as error:
         raise UserError(f"{kind} is no objective whose `setup` takes these settings: {error}.") from None
     except OSError:
         raise UserError(f"The source of {kind} cannot be read. Define it in a notebook or a file.") from None
     fields = {"name": kind.__name__, "code": code, "settings": sorted(settings.items())}
-    return Custom.parse(fields | {"pickled": cloudpickle.dumps(kind)})
+    _DEFINED_HERE[pickled := cloudpickle.dumps(kind)] = kind
+    return Custom.parse(fields | {"pickled": pickled})
 
 
-def _meaning(thing: Any, module: str, seen: set[Any]) -> Iterator[str]:
-    """The user's code behind `thing` and the constants that it reads, without layout or comments."""
+def _digest(kind: type) -> str:
+    return digest(list(_meaning(kind, kind.__module__, set())))
+
+
+def _meaning(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
+    """The user's code behind `thing` and the values that it reads, without layout or comments."""
+    if id(thing) in seen:
+        return
+    inside: Any = []
     if isinstance(thing, Plain | Settings):
         yield repr(thing)
+    elif isinstance(thing, np.ndarray | torch.Tensor):
+        yield repr(thing.tolist())
     elif isinstance(thing, list | tuple | dict):
-        for part in thing.items() if isinstance(thing, dict) else thing:
-            yield from _meaning(part, module, seen)
-    elif isinstance(thing, property | staticmethod | classmethod):
-        yield from _meaning(thing.fget if isinstance(thing, property) else thing.__func__, module, seen)
-    elif not (inspect.isclass(thing) or inspect.isfunction(thing)) or thing in seen:
-        return
+        inside = thing.items() if isinstance(thing, dict) else thing
+    elif isinstance(thing, property | cached_property | staticmethod | classmethod | partial):
+        inside = [getattr(thing, name, None) for name in ("fget", "func", "__func__", "args", "keywords")]
+    elif not (inspect.isclass(thing) or inspect.isfunction(thing)):
+        if isinstance(thing, torch.nn.Module) or type(thing).__module__ == module:
+            inside = [type(thing), getattr(thing, "__dict__", None)]
     elif thing.__module__ != module or module.startswith("unireid."):
         yield thing.__name__
     elif inspect.isclass(thing):
         members = {name: part for name, part in vars(thing).items() if callable(part) or name[:2] != "__"}
-        yield from _meaning([thing.__bases__, members], module, seen | {thing})
+        inside = [thing.__bases__, members]
     else:
-        thing = inspect.unwrap(thing)
-        tree = ast.parse(textwrap.dedent(inspect.getsource(thing)))
+        function = inspect.unwrap(thing)
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
         yield ast.unparse(tree)
-        names = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)})
-        known = thing.__globals__ | inspect.getclosurevars(thing).nonlocals
-        outside = [known[name] for name in names if name in known and name not in thing.__code__.co_varnames]
-        yield from _meaning(outside, module, seen | {thing})
+        names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        known = function.__globals__ | inspect.getclosurevars(function).nonlocals
+        inside = [known[name] for name in sorted(names - set(function.__code__.co_varnames)) if name in known]
+    for part in inside:
+        yield from _meaning(part, module, seen | {id(thing)})

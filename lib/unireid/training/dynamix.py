@@ -8,7 +8,6 @@ from torch.nn.functional import normalize
 
 from unireid.data.sampling import PersonSampler, a_few_of_each
 from unireid.data.shared import Shared
-from unireid.hardware import autocast
 from unireid.losses import identity
 from unireid.models.model import evaluating
 from unireid.training.arms import Stage1
@@ -128,5 +127,5 @@ class DynaMixObjective(Stage1Objective):
 
     def _momentum(self, pixels: Tensor, count: int) -> Tensor:
         """In eval mode: as in ReText, the kept encoder's statistics come from the multi-camera part alone."""
-        with evaluating(self.model.image), autocast(pixels.device, self.arm.precision):
+        with evaluating(self.model.image), self.autocast():
             return self.team.gathered(self.model.image(pixels).pooled, count)

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import stats
 
-from unireid.lab.gradients import ALL
+from unireid.lab.gradients import ALL, margin
 from unireid.views.style import BLACK, BLUE, GREEN, GREY, ORANGE, RED, SKY, arm_colour, panels, styled
 
 MAIN = "the two tasks"
@@ -89,9 +88,10 @@ def _lines(axes: Axes, rows: pd.DataFrame, x: str, y: str, by: str, **labels: An
     nudge = 0.012 * np.ptp(places)  # so that the bars do not hide one another
     for number, (name, own) in enumerate(rows.groupby(by, sort=False)):
         values, (colour, style) = own.groupby(x, sort=False)[y], LINES[str(name)]
-        half = stats.t.ppf(0.975, values.size() - 1) * values.sem()
         shifted = places + nudge * (number - (rows[by].nunique() - 1) / 2)
-        axes.errorbar(shifted, values.mean(), half, fmt=style, color=colour, ms=4, lw=1.1, label=name)
+        axes.errorbar(
+            shifted, values.mean(), values.agg(margin), fmt=style, color=colour, ms=4, lw=1.1, label=name
+        )
     axes.axhline(0, color=GREY, lw=0.8, zorder=0)
     axes.set_xticks(places, [name if is_named else f"{name:g}" for name in places.index])
     axes.tick_params(axis="x", labelrotation=45 * is_named)

@@ -90,11 +90,12 @@ class World(Settings):
         people = [(site, number) for site in sorted(spec.people) for number in range(spec.people[site])]
         cameras = {site: self._cameras(site) for site in spec.people}
         last_seen: dict[tuple[str, int], tuple[Person, np.ndarray]] = {}
-        places = self._chance(name, "split").permutation(len(people))
+        stream = "dial" if name in self.dial else name  # Its stops share their split and cameras.
+        places = self._chance(stream, "split").permutation(len(people))
         for (site, number), place in zip(
             tqdm(people, f"drawing {name}", unit="person", mininterval=2), places, strict=True
         ):
-            rng = self._chance(name, site, number)
+            rng = self._chance(stream, site, number)
             seen_by = rng.permutation(len(cameras[site]))[: spec.cameras]
             split = "test" if place < spec.test else "val" if place < spec.test + spec.val else "train"
             broken_from = spec.pictures // 2 if rng.random() < spec.noise else spec.pictures
