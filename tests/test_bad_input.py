@@ -142,7 +142,7 @@ def test_a_damaged_run(two_stage, tmp_path, capsys, damage):
 
 def test_a_folder_that_cannot_be_written(tmp_path, capsys):
     (tmp_path / "file").touch()
-    assert "Choose another --out" in refused(
+    assert "where a folder is needed" in refused(
         capsys, "study", "--profile", "smoke", "--out", tmp_path / "file"
     )
 

@@ -97,7 +97,7 @@ def test_headless_a_figure_stands_in_for_each_widget(finished):
 def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     card = pd.read_csv(finished / "tables/scorecard.csv", dtype=str)
     assert [claim for claim in card["id"].unique() if "control" not in claim] == CLAIMS
-    assert card.query("verdict == 'not tested'")["arms"].str.contains("warm").all()  # smoke's towers differ
+    assert card.query("verdict == 'not tested'")["id"].str.contains("lab").all()  # smoke has no warm start
     assert "Trained on some of the test people" in card.set_index("id").loc["4.6a", "note"]
     page = (finished / "report.html").read_text()
     assert page.index('id="scorecard"') < page.index("<img") and page.count("<section") == len(NOTEBOOKS)

@@ -92,3 +92,10 @@ def test_a_verdict_agrees_with_the_score_table_and_owns_up_to_a_stand_in(shared_
     assert row["ours"] == pytest.approx(averages["a"] - averages["b"], abs=0.01)
     assert row["arms"] == "a - b" and "other arms" in row["note"]
     assert "leave out training noise" in caveats(pd.DataFrame([row]))
+
+
+def test_arms_that_are_one_model_test_no_claim(shared_study):
+    arm = shared_study.stage2(shared_study.stage1())
+    results = shared_study.run({"one": arm, "other": arm.but(watches=0)})
+    claim = Claim(id="x", claim="x", task="t2i", better="one", worse="other")
+    assert judge(claim, results, paper.averages())["verdict"] == "not tested"

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -73,6 +74,18 @@ def replacing(target: Path) -> Iterator[Path]:
         (scratch / target.name).replace(target)
     finally:
         shutil.rmtree(scratch)
+
+
+def require_folder(folder: Path, to_write: bool = True) -> None:
+    """Makes it, unless `to_write` is off."""
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise UserError(f"{file} is a file, where a folder is needed. Choose another place.")
+    try:
+        if to_write:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another place.") from None
 
 
 def flush(*paths: Path) -> None:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from unireid.data.pictures import as_batch, read_picture
 from unireid.data.readers import PICTURE_SUFFIXES, picture_names
 from unireid.errors import UserError
-from unireid.files import digest, discard_drafts, flush, read_json, write_json
+from unireid.files import digest, discard_drafts, flush, read_json, require_folder, write_json
 from unireid.models.model import EMBEDDING_BATCH, ReidModel
 from unireid.models.storage import load
 from unireid.settings import Settings
@@ -80,7 +80,7 @@ def build_index(model: str | Path, folder: str | Path, out: str | Path, *, devic
         read_json(out / "index.json", "index")  # Someone else's file of that name must not be replaced.
     loaded, identity = load(model, device), model_digest(model)
     _say_if_simulated(loaded)
-    out.mkdir(parents=True, exist_ok=True)
+    require_folder(out)
     with FileLock(out / ".lock"):
         vectors, broken = embed_pictures(loaded, [folder / file for file in files], "indexing")
         if not (files := [file for row, file in enumerate(files) if row not in broken]):

@@ -27,7 +27,9 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            faults = "; ".join(_describe(fault) for fault in error.errors())
+            # pydantic also calls a list too short if its only item is wrong.
+            found = [fault for fault in error.errors() if fault["type"] != "too_short"] or error.errors()
+            faults = "; ".join(map(_describe, found))
             raise UserError(f"{source or cls.__name__}: {faults}") from None
 
     def but(self, **changes: Any) -> Self:

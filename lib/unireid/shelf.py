@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unireid.errors import UserError
-from unireid.files import shipped
+from unireid.files import require_folder, shipped
 
 NUMBERED = "[0-9][0-9]_*.ipynb"
 MARKER = ".unireid"  # Some other project's folder `notebooks` must not be run.
@@ -13,7 +13,7 @@ MARKER = ".unireid"  # Some other project's folder `notebooks` must not be run.
 
 def copy_notebooks(folder: Path) -> dict[str, bool]:
     """By name, whether it was copied. A notebook that is there already is never replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
+    require_folder(folder)
     copied = {file.name: not (folder / file.name).exists() for file in _numbered(shipped("notebooks"))}
     for name in filter(copied.get, copied):
         shutil.copyfile(shipped("notebooks") / name, folder / name)

@@ -120,7 +120,8 @@ def as_text(report: dict[str, Any]) -> str:
                 lines.append("Of so large a set, only about a thousand files were opened.")
         parts.append("\n".join(filter(None, [*lines, entry.get("problem")])))
     shared = pd.DataFrame(report["overlaps"]).to_string(index=False) if report["overlaps"] else "none"
-    parts.append(f"People in two splits (test includes query and gallery):\n{shared}")
+    if any("counts" in entry for entry in report["datasets"]):
+        parts.append(f"People in two splits (test includes query and gallery):\n{shared}")
     parts += [
         f"{pair['a']} and {pair['b']} share people who cannot be matched."
         for pair in report["declared_overlaps"]

@@ -11,7 +11,10 @@ from unireid.data.index import fingerprint
 from unireid.errors import UserError
 from unireid.files import digest
 
-PROTOCOLS = {"i2i": "photo query, same-camera matches ignored", "t2i": "caption query, no camera rule"}
+PROTOCOLS = {
+    "i2i": "photo query, same-camera matches ignored if cameras are known",
+    "t2i": "caption query, no camera rule",
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,8 @@ def remarks(table: pd.DataFrame) -> list[str]:
         people = table.groupby("split")["identity"].nunique()
         sizes = ", ".join(f"{people.get(split, 0):,} {split}" for split in ("train", "val", "test"))
         found.append(f"It has no split, so its people were drawn: {sizes}.")
+    if table["identity"][table["split"] == "train"].nunique() < 2:
+        found.append("Fewer than two people are for training, so it can only be a benchmark.")
     if unknown := int(table["camera"].isna().sum()):
         which = "It names no cameras" if unknown == len(table) else f"{unknown:,} pictures have no camera"
         found.append(

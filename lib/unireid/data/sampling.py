@@ -42,7 +42,7 @@ class PersonSampler(Shared):
         if self.people < shape.people:
             raise UserError(
                 f"A batch needs {shape.people} different people, but only {self.people} may be trained on "
-                f"in {', '.join(table['dataset'].unique()) or 'this data'}. Make the batch smaller: "
+                f"in {', '.join(table['dataset'].unique()) or 'this data'}. Add people, or lower "
                 "stage1.batch.size, or for captioned pictures stage1.captioned_batch.size."
             )
 

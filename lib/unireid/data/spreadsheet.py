@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pandas as pd
@@ -68,6 +68,8 @@ def _labels(row: dict[str, str], folder: Path) -> dict[str, Any]:
     path, identity, camera, split = (row.get(name) or None for name in (*REQUIRED, "camera", "split"))
     if not (path and identity):
         raise UserError("each row needs a path and an identity. Fill them in, or delete the row")
+    if PureWindowsPath(path).drive and not Path(path).is_absolute():
+        raise UserError(f"{path} is a place on a Windows machine. Give paths from the CSV's folder")
     if "\0" in path:
         raise UserError("the path holds a null character. Remove it")
     if split and (split := split.lower()) not in SPLITS:

@@ -10,9 +10,10 @@ import torch
 
 from unireid.data.catalog import Catalog
 from unireid.data.faults import require_sound
+from unireid.data.own import remarks
 from unireid.data.roles import Roles
 from unireid.errors import UserError
-from unireid.files import replacing
+from unireid.files import replacing, require_folder
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec
 from unireid.models.storage import load, save
@@ -46,8 +47,9 @@ def finetune(
     out = Path(out).expanduser().absolute()
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is there already, and would be lost. Give a new folder.")
-    if steps < 1:
-        raise UserError(f"steps must be 1 or more, not {steps}.")
+    if steps < 1 or seed < 0 or not (rate is None or 0 < rate < math.inf):
+        raise UserError("The steps and the rate must be above 0, and the seed 0 or more.")
+    require_folder(out.parent)
     roles = {
         "own": {NAME: {"path": data, "seed": seed}},
         "multi_camera": [NAME],
@@ -55,10 +57,13 @@ def finetune(
         "t2i": [NAME],
     }
     catalog, tuned = Catalog(Roles.parse(roles, "options"), None, None, out), load(model, device)
-    require_sound(catalog.dataset(NAME).table, NAME)
-    if (table := catalog.training([NAME]))["person"].nunique() < 2:
-        raise UserError(f"{data} leaves fewer than two people to train on. Add people, or a `split` column.")
-    print(*catalog.remarks(), sep="\n", file=sys.stderr)
+    require_sound(catalog.dataset(NAME).table, str(data))
+    if len(catalog.people([NAME], "train") - catalog.held_out) < 2:
+        raise UserError(
+            f"{data} leaves fewer than two people to train on. Add people, or split them otherwise."
+        )
+    sys.stderr.writelines(f"{data}: {line}\n" for line in remarks(catalog.dataset(NAME).table))
+    table = catalog.training([NAME])
     rate = RATES[tuned.spec.image.library] if rate is None else rate
     with replacing(out) as draft:
         stages = _arms(tuned, table, steps, rate, seed)

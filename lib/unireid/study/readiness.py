@@ -1,21 +1,9 @@
 """What would fail in every notebook is found once, before the first."""
 
-import tempfile
-from pathlib import Path
-
 from unireid.data.faults import require_sound
-from unireid.errors import UserError
 from unireid.models.towers import ImageTower, TextTower
 from unireid.study.bench import Bench
 from unireid.training.arms import Arm, Stage2, imported_of, parts
-
-
-def require_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
 
 
 def require_inputs(bench: Bench, to_train: list[Arm]) -> None:

@@ -18,14 +18,14 @@ from nbclient.exceptions import DeadKernelError
 
 from unireid.data.catalog import NO_CAPTIONS, NO_VALIDATION
 from unireid.errors import NO_MEMORY, lacks_memory
-from unireid.files import shipped
+from unireid.files import require_folder, shipped
 from unireid.shelf import chosen_notebooks
 from unireid.study import tables
 from unireid.study.bench import Bench
 from unireid.study.launching import default_processes, launch, train_ahead
 from unireid.study.parameters import Parameters
 from unireid.study.planning import Plan, plans_of, print_plans, time_for
-from unireid.study.readiness import require_inputs, require_writable
+from unireid.study.readiness import require_inputs
 from unireid.study.report import write_report
 from unireid.study.sheets import write_csv
 from unireid.study.side_by_side import when_trained
@@ -58,8 +58,7 @@ def run_study(
 ) -> list[str]:
     """Returns a message for each failure. `arguments` are this command's, for other processes."""
     notebooks = chosen_notebooks(only, folder)
-    if not parameters.plan_only:
-        require_writable(parameters.out_folder)
+    require_folder(parameters.out_folder, to_write=not parameters.plan_only)
     bench = Bench(parameters)
     bench.runs.slowness()  # reads every run's record, so that a damaged one is named once
     given = parameters.but(out=parameters.out_folder).model_dump(mode="json")
@@ -107,7 +106,8 @@ def _run_notebooks(plans: dict[Path, Plan], bench: Bench, given: dict[str, Any])
                 print(failure, file=sys.stderr)
             else:
                 _print_scores(bench.folder / notebook.name)
-    print(f"\nDone in {tables.duration(time.monotonic() - began)}. Report: {write_report(bench.folder)}")
+    ending = "Ended, with failures," if failures else "Done"
+    print(f"\n{ending} in {tables.duration(time.monotonic() - began)}. Report: {write_report(bench.folder)}")
     return failures
 
 

@@ -136,6 +136,10 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
         tested = claim.otherwise
         notes.append(f"Tested on other arms than the paper's, because {reason}")
 
+    gaps = _differences(results.people, tested.weights)
+    if gaps["task"].nunique() > 1 and not gaps["ap"].any():
+        reason = "The arms score exactly alike on everyone in both tasks, so here they are one model."
+        return row | {"verdict": "not tested", "arms": str(tested), "note": reason}
     scores = results.map[results.map["arm"].isin(tested.weights) & results.map["task"].isin(claim.tasks)]
     for mark, warning in WARNINGS.items():
         if marked := scores.loc[scores["marks"].str.contains(mark), "arm"].unique().tolist():
