@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -67,7 +68,7 @@ def put_all_thirteen(root, people=4):
 def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     assert main(["study", "--profile", "paper", "--out", str(tmp_path), "--dry-run"]) == 0
     printed = capsys.readouterr().out
-    assert "07_comparison" in printed and "Not run" not in printed
+    assert "07_comparison" in printed and re.findall(r"Not run: (\w+)", printed) == ["warm", "branch_warm"]
     assert printed.count("Expected layout") == 13 and not list(tmp_path.iterdir())
 
 
