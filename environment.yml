@@ -1,5 +1,5 @@
 # At the top of the checkout: `conda env create -f environment.yml`, or `micromamba create -f environment.yml`.
-# conda-forge gives the compiled libraries. pip adds the rest, and holds all to the versions in pyproject.toml.
+# pip adds the rest. That includes torch: it would replace an older one from conda-forge, and break its torchvision.
 name: unireid
 channels: [conda-forge, nodefaults]
 dependencies:
@@ -10,9 +10,7 @@ dependencies:
   - pandas
   - pillow
   - pyarrow
-  - pytorch
   - scikit-learn
-  - torchvision
   - pip
   - pip:
       - --editable .[dev]

@@ -111,6 +111,24 @@ def test_a_value_that_the_loss_reads_counts_too(tmp_path):
         )
 
 
+def test_a_variable_of_the_notebook_counts_only_where_the_loss_reads_it(tmp_path):
+    method = "\n    def names(self, terms):\n        return [name for name in terms], lambda part: part\n"
+    codes = {
+        defined(f"name = part = terms = {value}{SOURCE}{method}", tmp_path / f"{value}.py").code
+        for value in (1, 2)
+    }
+    assert len(codes) == 1
+
+    def made(scale):
+        class Enclosed(Stage2Objective):
+            def forward(self, batch):
+                return {name: scale * term for name, term in super().forward(batch).items()}
+
+        return custom(Enclosed).code
+
+    assert made(1) == made(1) != made(2)
+
+
 def test_a_notebooks_class_can_be_used_again_after_training(shared_study, two_stage, tmp_path):
     first = defined(SOURCE, tmp_path / "a.py")
     shared_study.train(two_stage.arm.but(objective=first))

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import pickle
+import symtable
 import textwrap
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -61,6 +62,12 @@ def _digest(kind: type) -> str:
     return digest(list(_meaning(kind, kind.__module__, set())))
 
 
+def _outer_names(scope: symtable.SymbolTable) -> set[str]:
+    """What code reads from around it. Its own variables, a comprehension's too, may share those names."""
+    names = {name.get_name() for name in scope.get_symbols() if name.is_global() and name.is_referenced()}
+    return names.union(*map(_outer_names, scope.get_children()))
+
+
 def _meaning(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
     """The user's code behind `thing` and the values that it reads, without layout or comments."""
     if id(thing) in seen:
@@ -84,10 +91,11 @@ def _meaning(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
         inside = [thing.__bases__, members]
     else:
         function = inspect.unwrap(thing)
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-        yield ast.unparse(tree)
-        names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+        yield source
+        # Compiled alone, a function finds its enclosing function's variables among the globals.
+        names = _outer_names(symtable.symtable(source.replace("nonlocal ", "global "), "<custom>", "exec"))
         known = function.__globals__ | inspect.getclosurevars(function).nonlocals
-        inside = [known[name] for name in sorted(names - set(function.__code__.co_varnames)) if name in known]
+        inside = [known[name] for name in sorted(names - {"__class__"}) if name in known]
     for part in inside:
         yield from _meaning(part, module, seen | {id(thing)})
