@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -108,6 +109,17 @@ def test_other_seeds_and_notebooks_keep_their_rows_and_only_like_settings_pool(o
     study, results = run("00", seeds=1, overrides={"stage1.steps": 1})
     assert results.seeds == [1] and len(stored(study)) == 30
     assert results.scores["marks"].str.contains("set stage1.steps=1").all()
+
+
+def test_scores_say_what_made_them(open_study):
+    study = open_study("00", seeds=[0, 1])
+    second = study.stage2(first := study.stage1(), study.profile.data.t2i[0])
+    study.run({"first": first, "second": second})
+    made = pd.read_csv(study.folder / "provenance.csv").set_index("seed")
+    for seed in (0, 1):
+        seconds = sum(study.train(arm, seed).record["seconds"] for arm in (first, second))
+        assert made.loc[seed, "training_seconds"] == round(seconds)
+    assert f"torch {version('torch')}" in made.loc[0, "versions"] and "bf16" in made.loc[0, "hardware"]
 
 
 def test_newer_results_are_left_alone(open_study):

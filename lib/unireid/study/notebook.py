@@ -21,11 +21,12 @@ from unireid.study import exhibits, paper, tables
 from unireid.study.bench import Arms, Bench, NotRun
 from unireid.study.exploring import Explorer, finished_runs, is_attended, opening_pair
 from unireid.study.parameters import Parameters
+from unireid.study.provenance import provenance
 from unireid.study.results import TASKS, Results, benchmarks_of, merge_into, rows_of, scores_of, store
 from unireid.study.run import Run
 from unireid.study.sheets import write_csv
 from unireid.study.verdicts import SCORECARD, Claim, caveats, judge
-from unireid.training.arms import Arm, Stage2, seed_of, target_of
+from unireid.training.arms import Arm, Stage2, lineage, seed_of, target_of
 from unireid.views.explorer.scene import Atlas
 
 Source = str | Mapping[int, str]  # an arm's name, or one for each seed
@@ -113,8 +114,16 @@ class Study(Bench):
         runnable = self._trained_all(arms, "test")
         settings = {name: self._setting(arm) for name, arm in runnable.items()}
         settings |= dict.fromkeys(map(_plain, composed), digest(settings))
-        scores, people = [], []
+        scores, people, origins = [], [], []
         for seed in dict.fromkeys(self.parameters.seeds):
+            needed = (
+                each
+                for arm in runnable.values()
+                for last in self.instances(arm, seed)
+                for each in lineage(last)
+            )
+            made = provenance((self.runs[each] for each in needed), self.runs.device)
+            origins.append({"notebook": self.notebook, "seed": seed} | made)
             for name in settings:
                 for source, tasks in _sources(composed.get(name, (name, name)), seed, runnable).items():
                     for run in (self.runs[each] for each in self.instances(runnable[source], seed)):
@@ -123,7 +132,7 @@ class Study(Bench):
                         rows, aps = rows_of(run, self.data, self._changes, tasks)
                         scores.append(rows.assign(**labels, run=run.folder.name))
                         people.append(aps.assign(**labels, setting=settings[name]))
-        stored = store(self.folder, pd.concat(scores), pd.concat(people))
+        stored = store(self.folder, pd.concat(scores), pd.concat(people), pd.DataFrame(origins))
         return Results.pooled(*stored, settings, self.not_run(arms))
 
     def show(

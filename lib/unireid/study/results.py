@@ -109,14 +109,17 @@ def rows_of(
     return pd.DataFrame(rows), pd.concat(people)
 
 
-def store(folder: Path, scores: pd.DataFrame, people: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def store(
+    folder: Path, scores: pd.DataFrame, people: pd.DataFrame, origins: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Replace the rows of these arms and seeds, and keep all others. Returns all of this notebook's."""
     notebook, version = scores["notebook"].iloc[0], folder / "results.json"
     with FileLock(folder / ".lock"):
         if version.exists():
             read_json(version, "results")
-        files = ["results.csv", "runs.csv", "person_ap/*.csv", "tables/scorecard.csv"]
+        files = ["results.csv", "runs.csv", "provenance.csv", "person_ap/*.csv", "tables/scorecard.csv"]
         write_json(version, "results", {"files": files})
+        merge_into(folder / "provenance.csv", origins, ["notebook", "seed"])
         replaced = ["notebook", "arm", "seed"]
         merge_into(folder / "runs.csv", scores[RUN_COLUMNS].drop_duplicates(), replaced)
         people = merge_into(
