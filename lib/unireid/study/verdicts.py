@@ -136,7 +136,7 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
         tested = claim.otherwise
         notes.append(f"Tested on other arms than the paper's, because {reason}")
 
-    gaps = _differences(results.people, tested.weights)
+    gaps = differences_of(results.people, tested.weights)
     if gaps["task"].nunique() > 1 and not gaps["ap"].any():
         reason = "The arms score exactly alike on everyone in both tasks, so here they are one model."
         return row | {"verdict": "not tested", "arms": str(tested), "note": reason}
@@ -144,7 +144,7 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     for mark, warning in WARNINGS.items():
         if marked := scores.loc[scores["marks"].str.contains(mark), "arm"].unique().tolist():
             notes.append(f"{warning}: {', '.join(marked)}.")
-    differences = _differences(results.people[results.people["task"].isin(claim.tasks)], tested.weights)
+    differences = differences_of(results.people[results.people["task"].isin(claim.tasks)], tested.weights)
     interval = paired_interval(differences)
     apart = (
         f"{name} {paired_interval(rows).estimate:+.1f}" for name, rows in differences.groupby("benchmark")
@@ -159,7 +159,7 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     }
 
 
-def _differences(people: pd.DataFrame, weights: dict[str, float]) -> pd.DataFrame:
+def differences_of(people: pd.DataFrame, weights: dict[str, float]) -> pd.DataFrame:
     """An arm that was trained for several targets counts with their mean."""
     index = ["seed", "task", "benchmark", "person", "queries"]
     by_arm = (
