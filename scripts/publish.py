@@ -1,0 +1,89 @@
+"""Copies a study's scores and plots to `outputs/published/`: python scripts/publish.py outputs/demo"""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+
+from unireid.errors import UserError
+from unireid.files import read_json
+from unireid.shelf import NUMBERED
+from unireid.study.results import read_rows
+
+ROOT = Path(__file__).parents[1]
+# By name, because other figures and tables show people and captions.
+FIGURES = [
+    "bars",
+    "tradeoff",
+    "during_stage2",
+    "conflict",
+    "by_layer",
+    "through_training",
+    "dial",
+    "frontier",
+]
+TABLES = ["scores", "cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
+PUBLISHED = [
+    "results.json",
+    "results.csv",
+    "runs.csv",
+    "provenance.csv",
+    "person_ap/[0-9][0-9].csv",
+    "tables/scorecard.csv",
+    *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
+    *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),
+]
+
+
+def publish(study: Path, root: Path = ROOT) -> None:
+    read_json(study / "results.json", "results")
+    target = root / "outputs/published" / study.name
+    if target.exists() and (lost := _seeds(target) - _seeds(study)):
+        notebook, seed = min(lost)
+        raise UserError(
+            f"{study} lacks seed {seed} of notebook {notebook}, which is published. "
+            f"Copy {target} over it and run the study again, so that its verdicts take in every seed."
+        )
+    for file in (file for pattern in PUBLISHED for file in study.glob(pattern)):
+        (copy := target / file.relative_to(study)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    is_simulated = read_rows(study / "results.csv", ["marks"])["marks"].str.contains("simulated").all()
+    if study.name == "demo" and is_simulated:
+        for executed in study.glob(NUMBERED):
+            keep_outputs(executed, root / "notebooks" / executed.name)
+
+
+def keep_outputs(executed: Path, source: Path) -> None:
+    """Gives `source` the outputs of its executed copy, without progress bars or papermill's notes."""
+    notebook = nbformat.read(source, as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    ran = [
+        cell
+        for cell in nbformat.read(executed, as_version=4).cells
+        if cell.cell_type == "code" and "injected-parameters" not in cell.metadata.get("tags", ())
+    ]
+    is_whole = all(cell.metadata["papermill"]["status"] == "completed" for cell in ran)
+    if not is_whole or [cell.source for cell in cells] != [cell.source for cell in ran]:
+        raise UserError(f"{executed} is no finished run of {source} as it is now. Run it again.")
+    for count, (cell, done) in enumerate(zip(cells, ran, strict=True), 1):
+        cell.execution_count = count
+        cell.outputs = [output for output in done.outputs if output.get("name") != "stderr"]
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+    nbformat.write(notebook, source)
+
+
+def _seeds(study: Path) -> set[tuple[str, int]]:
+    return set(read_rows(study / "results.csv", ["notebook", "seed"]).itertuples(index=False, name=None))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", type=Path, help="a profile's folder, such as outputs/demo")
+    try:
+        publish(parser.parse_args().study.resolve())
+    except UserError as error:
+        sys.exit(str(error))
