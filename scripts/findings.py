@@ -59,7 +59,7 @@ def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
     card = card.assign(cell=card.apply(cell, axis=1), task=card["task"].replace({"i2i": "I2I", "t2i": "T2I"}))
     claim = ["id", "claim", "task"]
     ours = card.pivot(index=claim, columns="data", values="cell").reindex(columns=list(PROFILES.values()))
-    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.fillna("not run"), on=claim)
+    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("not run"), on=claim)
     return table if table["paper"].any() else table.drop(columns="paper")
 
 
@@ -78,6 +78,7 @@ def seeds() -> pd.DataFrame:
 def remedies() -> pd.DataFrame:
     table = mean_precisions("08").pivot_table("value", "arm", ["data", "task"], sort=False)
     table = table.reindex(pd.MultiIndex.from_product([PROFILES.values(), ["i2i", "t2i"]]), axis=1)
+    table = table.dropna(axis=1, how="all")
     return table.set_axis([f"{data}, {task.upper()}" for data, task in table], axis=1).reset_index()
 
 
@@ -108,8 +109,8 @@ def cosines() -> pd.DataFrame:
 
 
 def made() -> pd.DataFrame:
-    rows = published("provenance.csv")
-    listed = rows.groupby(["data", "seed"], sort=False)[["notebook", "trained_by", "hardware"]]
+    rows = published("provenance.csv").rename(columns={"notebook": "notebooks", "trained_by": "trained by"})
+    listed = rows.groupby(["data", "seed"], sort=False)[["notebooks", "trained by", "hardware"]]
     return listed.agg(lambda own: "; ".join(sorted(set(own)))).reset_index()
 
 
@@ -130,7 +131,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
 
 
 def markdown(table: pd.DataFrame) -> str:
-    cells = table.fillna("").map(lambda cell: f"{cell:.1f}" if isinstance(cell, float) else str(cell))
+    cells = table.astype(object).fillna("").map(lambda cell: f"{cell:.1f}" if isinstance(cell, float) else str(cell))
     cells = cells.replace({"i2i": "I2I", "t2i": "T2I"})
     lines = [
         [name.capitalize() if name.islower() else name for name in table],

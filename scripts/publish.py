@@ -1,11 +1,14 @@
 """Copies a study's scores and plots to `outputs/published/`: python scripts/publish.py outputs/demo"""
 
 import argparse
+import base64
+import io
 import shutil
 import sys
 from pathlib import Path
 
 import nbformat
+from PIL import Image
 
 from unireid.errors import UserError
 from unireid.files import read_json
@@ -35,6 +38,7 @@ PUBLISHED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),
 ]
+LARGEST_PNG = 200_000  # characters. Sheets of pictures are larger, and shrink well as JPEG.
 
 
 def publish(study: Path, root: Path = ROOT) -> None:
@@ -73,7 +77,15 @@ def keep_outputs(executed: Path, source: Path) -> None:
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = count
+            if len(output.get("data", {}).get("image/png", "")) > LARGEST_PNG:
+                output.data["image/jpeg"] = _as_jpeg(output.data.pop("image/png"))
     nbformat.write(notebook, source)
+
+
+def _as_jpeg(png: str) -> str:
+    jpeg = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB").save(jpeg, "jpeg", quality=90)
+    return base64.b64encode(jpeg.getvalue()).decode()
 
 
 def _seeds(study: Path) -> set[tuple[str, int]]:

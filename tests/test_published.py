@@ -1,0 +1,92 @@
+"""What the repository shows follows from the scores that it holds."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+
+from unireid.errors import UserError
+from unireid.study.results import KEY, PERSON_COLUMNS, read_rows
+from unireid.study.verdicts import Difference, differences_of, paired_interval
+
+ROOT = Path(__file__).parents[1]
+STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop")]
+publishing, findings = (runpy.run_path(ROOT / f"scripts/{name}.py") for name in ("publish", "findings"))
+each_study = pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
+
+
+def people_of(study):
+    return pd.concat(read_rows(file, PERSON_COLUMNS) for file in study.glob("person_ap/*.csv"))
+
+
+@pytest.mark.parametrize("page", findings["PAGES"], ids=lambda page: page.name)
+def test_the_pages_tables_are_those_of_the_published_results(page):
+    assert "<!-- table" in (text := page.read_text(encoding="utf-8"))
+    assert findings["rewritten"](page) == text, "Run scripts/findings.py."
+
+
+@each_study
+def test_each_map_is_the_mean_over_its_people(study):
+    people = people_of(study).eval("total = ap * queries").groupby(KEY)[["total", "queries"]].sum()
+    scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
+    gaps = scores.set_index(KEY)["value"] - people["total"] / people["queries"]
+    assert (gaps.abs() < 1e-3).all()
+
+
+@each_study
+def test_each_verdict_takes_in_every_published_seed(study):
+    people = dict(iter(people_of(study).groupby("notebook")))
+    card = pd.read_csv(study / "tables/scorecard.csv", dtype={"notebook": str}).dropna(subset="ours")
+    assert len(card)
+    for row in card.itertuples():
+        better, worse = (re.findall(r"\w+\b(?!\()", side) for side in row.arms.split(" - "))
+        own = people[row.notebook]
+        own = own if row.task == "both" else own[own["task"] == row.task]
+        interval = paired_interval(differences_of(own, Difference(better=better, worse=worse).weights))
+        assert interval == pytest.approx((row.ours, row.low, row.high), abs=0.01), row.id
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
+def test_a_notebook_holds_small_outputs_of_simulated_people(file):
+    text = file.read_text(encoding="utf-8")
+    assert len(text) < 1.5e6 and "demo profile, simulated data" in text and "profile, real" not in text
+
+
+def test_no_picture_or_caption_is_published(tmp_path):
+    study = shutil.copytree(STUDIES[1], tmp_path / "laptop")
+    private = ["figures/00_people.png", "figures/00_text_queries.png", "report.html", "00_pipeline.ipynb"]
+    for name in private:
+        (study / name).write_text("someone")
+    publishing["publish"](study, tmp_path)
+    copied = [file for file in (tmp_path / "outputs").rglob("*") if file.is_file()]
+    assert len(copied) == len(list(STUDIES[1].rglob("*.*")))
+    assert not any(file.read_bytes() == b"someone" for file in copied)
+
+
+def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
+    study = shutil.copytree(STUDIES[1], tmp_path / "laptop")
+    publishing["publish"](study, tmp_path)
+    rows = pd.read_csv(study / "results.csv", dtype=str)
+    rows.query("seed == '0'").assign(seed=9).to_csv(study / "results.csv", index=False)
+    with pytest.raises(UserError, match="lacks seed 0 of notebook 00"):
+        publishing["publish"](study, tmp_path)
+    assert pd.read_csv(tmp_path / "outputs/published/laptop/results.csv", dtype=str).equals(rows)
+
+
+def test_a_notebook_takes_outputs_only_from_a_finished_run_of_itself(tmp_path):
+    def saved(name, source, outputs=(), **metadata):
+        cell = nbformat.v4.new_code_cell(source, outputs=list(outputs), metadata=metadata)
+        nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / name)
+        return tmp_path / name
+
+    outputs = [nbformat.v4.new_output("stream", name=name, text=name) for name in ("stdout", "stderr")]
+    source = saved("source", "go()")
+    publishing["keep_outputs"](saved("ran", "go()", outputs, papermill={"status": "completed"}), source)
+    for code, status in (("stop()", "completed"), ("go()", "failed")):
+        with pytest.raises(UserError, match="no finished run"):
+            publishing["keep_outputs"](saved("ran", code, papermill={"status": status}), source)
+    assert nbformat.read(source, 4).cells[0].outputs == outputs[:1]
