@@ -59,7 +59,9 @@ def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
     card = card.assign(cell=card.apply(cell, axis=1), task=card["task"].replace({"i2i": "I2I", "t2i": "T2I"}))
     claim = ["id", "claim", "task"]
     ours = card.pivot(index=claim, columns="data", values="cell").reindex(columns=list(PROFILES.values()))
-    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("not run"), on=claim)
+    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(
+        ours.astype(object).fillna("not run"), on=claim
+    )
     return table if table["paper"].any() else table.drop(columns="paper")
 
 
@@ -131,7 +133,11 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
 
 
 def markdown(table: pd.DataFrame) -> str:
-    cells = table.astype(object).fillna("").map(lambda cell: f"{cell:.1f}" if isinstance(cell, float) else str(cell))
+    cells = (
+        table.astype(object)
+        .fillna("")
+        .map(lambda cell: f"{cell:.1f}" if isinstance(cell, float) else str(cell))
+    )
     cells = cells.replace({"i2i": "I2I", "t2i": "T2I"})
     lines = [
         [name.capitalize() if name.islower() else name for name in table],

@@ -79,6 +79,8 @@ def keep_outputs(executed: Path, source: Path) -> None:
                 output.execution_count = count
             if len(output.get("data", {}).get("image/png", "")) > LARGEST_PNG:
                 output.data["image/jpeg"] = _as_jpeg(output.data.pop("image/png"))
+                if "image/png" in output.metadata:
+                    output.metadata["image/jpeg"] = output.metadata.pop("image/png")
     nbformat.write(notebook, source)
 
 
