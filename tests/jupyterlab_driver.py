@@ -13,6 +13,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE = 600_000  # ms. A new kernel compiles UMAP first, which takes minutes on a slow, busy machine.
 FLAGS = [
     "--use-angle=swiftshader",  # WebGL without a GPU
     "--enable-unsafe-swiftshader",
@@ -41,7 +42,7 @@ def opened(notebook, home):
     with _server(notebook.parent, home) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         page = browser.new_page(viewport={"width": 1400, "height": 1100})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(PATIENCE)
         page.goto(address.format(notebook.name))
         wait_for_kernel(page)
         yield page

@@ -15,7 +15,7 @@ from unireid.shelf import chosen_notebooks
 from unireid.views.explorer.plot import SCALE
 
 pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM")
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=lab.PATIENCE)
 
 
 def test_the_explorer_in_jupyterlab(hostile_study, tmp_path):
