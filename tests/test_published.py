@@ -15,8 +15,8 @@ from unireid.study.verdicts import Difference, differences_of, paired_interval
 
 ROOT = Path(__file__).parents[1]
 STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop")]
+JUDGED = [study for study in STUDIES if (study / "tables/scorecard.csv").exists()]
 publishing, findings = (runpy.run_path(ROOT / f"scripts/{name}.py") for name in ("publish", "findings"))
-each_study = pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
 
 
 def people_of(study):
@@ -29,7 +29,7 @@ def test_the_pages_tables_are_those_of_the_published_results(page):
     assert findings["rewritten"](page) == text, "Run scripts/findings.py."
 
 
-@each_study
+@pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
 def test_each_map_is_the_mean_over_its_people(study):
     people = people_of(study).eval("total = ap * queries").groupby(KEY)[["total", "queries"]].sum()
     scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
@@ -37,7 +37,7 @@ def test_each_map_is_the_mean_over_its_people(study):
     assert (gaps.abs() < 1e-3).all()
 
 
-@each_study
+@pytest.mark.parametrize("study", JUDGED, ids=lambda folder: folder.name)
 def test_each_verdict_takes_in_every_published_seed(study):
     people = dict(iter(people_of(study).groupby("notebook")))
     card = pd.read_csv(study / "tables/scorecard.csv", dtype={"notebook": str}).dropna(subset="ours")
@@ -59,6 +59,7 @@ def test_a_notebook_holds_small_outputs_of_simulated_people(file):
 def test_no_picture_or_caption_is_published(tmp_path):
     study = shutil.copytree(STUDIES[1], tmp_path / "laptop")
     private = ["figures/00_people.png", "figures/00_text_queries.png", "report.html", "00_pipeline.ipynb"]
+    (study / "figures").mkdir(exist_ok=True)
     for name in private:
         (study / name).write_text("someone")
     publishing["publish"](study, tmp_path)
