@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from conftest import golden, same_weights
+from conftest import arm_of, golden, same_weights
 from unireid.errors import DivergedError
 from unireid.study.scoring import score
 from unireid.training.arms import Stage2Recipe, Weights
@@ -79,6 +79,18 @@ def test_scoring_and_the_noise_pass_leave_modes_and_buffers_alone(shared_study, 
         part.training for part in before.modules()
     ]
     assert same_weights(objective.model, before)
+
+
+@pytest.mark.parametrize("kind", ["retext", "frozen", "joint"])
+def test_a_feature_that_all_captions_share_is_not_blown_up_at_test_time(open_study, build, tmp_path, kind):
+    study = open_study(overrides={"stage1.text.neck": True, "stage2.text.neck": True})
+    objective = build(arm_of(study, kind))
+    neck = objective.model.text.neck
+    neck.register_forward_pre_hook(lambda _, given: given[0].index_fill(1, torch.tensor(0), 1.0))
+    neck.running_mean[0], neck.running_var[0] = 1, 0  # as after many steps
+    train(objective, tmp_path / "checkpoint")
+    neck.running_mean[0] -= 0.1  # the lag
+    assert neck.eval()(neck.running_mean[None])[0, 0].abs() < 3
 
 
 def test_the_store_gives_the_live_encoders_losses(shared_study, build, tmp_path):

@@ -120,6 +120,13 @@ class TextTower(nn.Module):
             self.neck(pooled.float()), tokens, attention.masked_fill(~is_candidate, NOT_A_CANDIDATE)
         )
 
+    def steady_neck(self) -> None:
+        """Max pooling can make a feature the start token's, which is the same in every caption. Its running
+        mean lags, and at test time that lag over a variance near 0 would drown all other features."""
+        if self.spec.neck:
+            variances = self.neck.get_buffer("running_var")
+            variances.clamp_(min=0.01 * variances.mean())
+
     def _encode(self, ids: Tensor, padded_length: int) -> Features:
         present = ids != PAD
         pooled, tokens, attention = self.trunk(ids.clamp(min=0).long(), present)

@@ -59,6 +59,8 @@ def train(
                 team.share_statistics(objective)
                 if step + 1 == steps:
                     progress.require_finite_weights()
+                    if objective.model.text:
+                        objective.model.text.steady_neck()
                     progress.history[-1] |= watch(epoch + 1) if watch else {}
                 if team.agreed(time.monotonic() >= next_save):
                     seconds = progress.save()
