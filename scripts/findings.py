@@ -52,7 +52,8 @@ def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
             return "not tested"
         numbers = row[["ours", "low", "high"]].astype(float)
         size = f"{numbers['ours']:+.1f}" if is_brief else interval(*numbers)
-        return f"{size} {row['verdict']}" + " †" * (ON_OTHER_ARMS in row["note"])
+        marks = "†" * (ON_OTHER_ARMS in row["note"]) + "‡" * (row["seeds"] == "1")
+        return f"{size} {row['verdict']} {marks}".strip()
 
     card = published("tables/scorecard.csv")
     card = card[card["id"].str.fullmatch(ids)]

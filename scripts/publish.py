@@ -13,7 +13,7 @@ from PIL import Image
 from unireid.errors import UserError
 from unireid.files import read_json
 from unireid.shelf import NUMBERED
-from unireid.study.results import read_rows
+from unireid.study.results import KEY, RUN_COLUMNS, read_rows
 
 ROOT = Path(__file__).parents[1]
 # By name, because other figures and tables show people and captions.
@@ -50,6 +50,11 @@ def publish(study: Path, root: Path = ROOT) -> None:
             f"{study} lacks seed {seed} of notebook {notebook}, which is published. "
             f"Copy {target} over it and run the study again, so that its verdicts take in every seed."
         )
+    if mixed := mixed_seeds(study):
+        raise UserError(
+            f"Seed {mixed[0]} of {study} mixes two trainings: one run has other scores in one notebook "
+            "than in another. Run all of that seed's notebooks in one study."
+        )
     for file in (file for pattern in PUBLISHED for file in study.glob(pattern)):
         (copy := target / file.relative_to(study)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
@@ -57,6 +62,16 @@ def publish(study: Path, root: Path = ROOT) -> None:
     if study.name == "demo" and is_simulated:
         for executed in study.glob(NUMBERED):
             keep_outputs(executed, root / "notebooks" / executed.name)
+
+
+def mixed_seeds(study: Path) -> list[int]:
+    """Notebooks share runs. A run that scores differently in two of them was trained twice, not alike."""
+    arm = ["notebook", "arm", "target", "seed"]
+    # An arm of two runs, as `separate` is, does not say which of them gave a score.
+    runs = read_rows(study / "runs.csv", RUN_COLUMNS).drop_duplicates(arm, keep=False)
+    scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).merge(runs, on=arm)
+    values = scores.groupby(["seed", "run", "task", "benchmark", "metric"])["value"].nunique()
+    return values[values > 1].index.unique("seed").tolist()
 
 
 def keep_outputs(executed: Path, source: Path) -> None:

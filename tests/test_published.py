@@ -78,6 +78,21 @@ def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
     assert pd.read_csv(tmp_path / "outputs/published/laptop/results.csv", dtype=str).equals(rows)
 
 
+@pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
+def test_a_run_scores_alike_in_every_notebook(study):
+    assert publishing["mixed_seeds"](study) == []
+
+
+def test_a_seed_that_mixes_two_trainings_is_not_published(tmp_path):
+    study = shutil.copytree(STUDIES[1], tmp_path / "laptop")
+    rows = pd.read_csv(study / "results.csv", dtype={"notebook": str})
+    rows.loc[(rows["notebook"] == "00") & (rows["seed"] == 0), "value"] += 0.1
+    rows.to_csv(study / "results.csv", index=False)
+    with pytest.raises(UserError, match=r"Seed 0 .* mixes two trainings"):
+        publishing["publish"](study, tmp_path)
+    assert not (tmp_path / "outputs").exists()
+
+
 def test_a_notebook_takes_outputs_only_from_a_finished_run_of_itself(tmp_path):
     def saved(name, source, outputs=(), **metadata):
         cell = nbformat.v4.new_code_cell(source, outputs=list(outputs), metadata=metadata)
