@@ -55,3 +55,16 @@ def test_an_epoch_embeds_few_pictures_and_its_batches_mix_both_kinds(shared_stud
     assert batch["side_person"].unique(return_counts=True)[1].tolist() == [2] * 4
     assert {"camera", "single_instance", "single_augmentation", "single_centroid"} <= set(objective(batch))
     assert objective.model.text is None
+
+
+def test_equal_towers_embed_a_picture_alike_in_both_parts(shared_study):
+    objective = build_objective(shared_study.dynamix(), shared_study.data, None, torch.device("cpu"))
+    objective.start_epoch(0)
+    batch, pairs = objective.batches[0, 0], []
+    batch["side_clean"] //= 2  # another domain
+    batch |= {"pixels": batch["clean"], "side_pixels": batch["side_clean"]}
+    objective._identity_terms = objective._single_terms = lambda *given: pairs.append(given[:2]) or {}
+    objective.train()(batch)
+    assert len(pairs) == 2
+    for online, momentum in pairs:
+        torch.testing.assert_close(online, momentum)

@@ -10,10 +10,9 @@ import unireid
 from unireid import UserError
 from unireid.metrics import evaluate
 from unireid.study import LARGE, runs
-from unireid.study import results as results_module
-from unireid.study import run as run_module
 from unireid.study.parameters import Parameters
 from unireid.study.profiles import load_profile
+from unireid.study.run import TRAINING_CODE
 from unireid.training.stage1 import Stage1Objective
 
 
@@ -46,17 +45,25 @@ def test_a_run_is_trained_once_and_older_code_is_flagged(open_study, monkeypatch
     monkeypatch.setattr(runs, "train", lambda *_, **__: pytest.fail("trained again"))
     assert open_study("other").run(arms).scores["value"].tolist() == first.scores["value"].tolist()
     assert not first.scores["marks"].str.contains("older code").any()
-    monkeypatch.setattr(run_module, "TRAINING_CODE", "changed")
+    monkeypatch.setitem(TRAINING_CODE, "other", "changed")
     assert study.run(arms).scores["marks"].str.contains("older code").all()
 
 
 def test_an_earlier_seed_is_flagged_once_the_code_has_changed(open_study, monkeypatch):
     study = open_study()
     study.run({"ours": study.stage1()})
-    for module in (runs, run_module, results_module):
-        monkeypatch.setattr(module, "TRAINING_CODE", "changed")
+    monkeypatch.setitem(TRAINING_CODE, "other", "changed")
     scores = open_study(seeds=1).run({"ours": study.stage1()}).scores
     assert scores["marks"].str.contains("older code").equals(scores["seed"] == 0)
+
+
+def test_a_change_to_dynamix_flags_only_what_is_built_on_it(open_study, monkeypatch):
+    study = open_study()
+    arms = {"ours": study.stage2(study.stage1()), "dynamix": study.stage2(study.dynamix())}
+    study.run(arms)
+    monkeypatch.setitem(TRAINING_CODE, "dynamix", "changed")
+    scores = open_study(seeds=1).run(arms).scores
+    assert scores["marks"].str.contains("older code").equals(scores.eval("seed == 0 and arm == 'dynamix'"))
 
 
 def test_a_run_is_trained_again_if_its_start_has_other_weights(open_study, monkeypatch):

@@ -54,9 +54,10 @@ def revision() -> str:
 
 
 @cache
-def source_digest(*patterns: str) -> str:
+def source_digest(*patterns: str, without: tuple[str, ...] = ()) -> str:
     """Changes with the code in these files of the package, but not with its layout or comments."""
     files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
+    files = [file for file in files if file.relative_to(PACKAGE).as_posix() not in without]
     return digest([ast.unparse(ast.parse(file.read_bytes())) for file in files])
 
 

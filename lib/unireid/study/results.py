@@ -44,7 +44,8 @@ class Results:
         people = people[people.groupby("seed")["arm"].transform("nunique") == len(settings)]
         scores = scores[scores["arm"].isin(settings) & scores["seed"].isin(people["seed"])]
         # Seeds that were stored earlier were marked by the code of their day.
-        older = scores.set_index(KEY).index.isin(people[people["code"] != TRAINING_CODE].set_index(KEY).index)
+        stale = people[~people["code"].isin(TRAINING_CODE.values())]
+        older = scores.set_index(KEY).index.isin(stale.set_index(KEY).index)
         marks = scores["marks"].mask(
             older & ~scores["marks"].str.contains(OLDER), scores["marks"] + f"; {OLDER}"
         )

@@ -12,11 +12,21 @@ from unireid.files import read_json, source_digest
 from unireid.models.model import ReidModel
 from unireid.models.storage import load
 from unireid.study.sheets import read_csv
-from unireid.training.arms import Arm, Stage2, is_frozen
+from unireid.training.arms import Arm, Stage1, Stage2, is_frozen, lineage, parts
 from unireid.training.progress import LOSS
 
-# Read at import, so that it is the digest of the code that is running.
-TRAINING_CODE = source_digest("training/**/*.py", "models/**/*.py", "losses/**/*.py", "data/**/*.py")
+_TRAINING = ("training/**/*.py", "models/**/*.py", "losses/**/*.py", "data/**/*.py")
+# Read at import, so that they are digests of the code that is running. Only DynaMix runs its two files.
+TRAINING_CODE = {
+    "dynamix": source_digest(*_TRAINING),
+    "other": source_digest(*_TRAINING, without=("training/dynamix.py", "training/tracks.py")),
+}
+
+
+def code_of(arm: Arm) -> str:
+    """The digest of the code that this run depends on, through its starts too."""
+    first = parts(lineage(arm)[0])[0]
+    return TRAINING_CODE["dynamix" if isinstance(first, Stage1) and first.single_camera else "other"]
 
 
 def read_record(file: Path) -> dict[str, Any]:
@@ -92,4 +102,4 @@ class Run:
 
     @property
     def is_current(self) -> bool:
-        return self.record["code"] == TRAINING_CODE and (not self.start or self.start.is_current)
+        return self.record["code"] == code_of(self.arm) and (not self.start or self.start.is_current)

@@ -22,7 +22,7 @@ from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.storage import load, save
 from unireid.study.profiles import Profile
-from unireid.study.run import TRAINING_CODE, Run, read_record
+from unireid.study.run import Run, code_of, read_record
 from unireid.study.sheets import FORMULA, write_csv
 from unireid.study.watching import watcher
 from unireid.training.arms import (
@@ -204,5 +204,5 @@ def _origin(run: Run) -> dict[str, Any]:
         for name in ("run.json", CHECKPOINT_FILE, STORE_FILE):
             (run.folder / name).unlink(missing_ok=True)
         shutil.rmtree(run.folder / "scores", ignore_errors=True)
-        write_json(file, "run", {"code": TRAINING_CODE, "revision": revision(), "start": start})
+        write_json(file, "run", {"code": code_of(run.arm), "revision": revision(), "start": start})
     return read_json(file, "run")

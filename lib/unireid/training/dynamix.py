@@ -10,6 +10,7 @@ from unireid.data.sampling import PersonSampler, a_few_of_each
 from unireid.data.shared import Shared
 from unireid.losses import identity
 from unireid.models.model import evaluating
+from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1
 from unireid.training.batches import IDENTITY, SIDE, TRACKS, Photos, Stage1Batches, chance, in_batches
 from unireid.training.loader import Batch
@@ -78,13 +79,30 @@ class DynaMixObjective(Stage1Objective):
         blocks = in_batches(rows, PASS_BATCH * self.team.size)
         places = embeddings.split([len(block) for block in blocks])
         for batch, place in zip(self.load(blocks, "side_photos.plain"), places, strict=True):
-            place.copy_(self._momentum(batch["clean"], len(place)))
+            with evaluating(self.model.image), self.autocast():
+                place.copy_(self.team.gathered(self.model.image(batch["clean"]).pooled, len(place)))
         return embeddings
 
-    def side_terms(self, online: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Both towers see the mix. A target under other batch-norm statistics could never be matched."""
+        person, side_person = batch["person"], batch["side_person"]
+
+        def parts(tower: ImageTower, view: str) -> tuple[Tensor, Tensor]:
+            size, gathered = len(batch[view]), self.team.gathered
+            with self.autocast():
+                pooled = tower(torch.cat([batch[view], batch[f"side_{view}"]])).pooled
+            return gathered(pooled[:size], len(person)), gathered(pooled[size:], len(side_person))
+
+        online, side_online = parts(self.online, "pixels")
+        with torch.no_grad():
+            momentum, side_momentum = parts(self.model.image, "clean")
+        self._latest = batch["rows"], momentum
+        terms = self._identity_terms(online, momentum, person)
+        return terms | self._single_terms(side_online, side_momentum, side_person)
+
+    def _single_terms(self, online: Tensor, momentum: Tensor, person: Tensor) -> dict[str, Tensor]:
         """The identity losses again, less the camera one. Negatives come from this kind of data only."""
-        arm, person = self.arm, batch["side_person"]
-        momentum = self._momentum(batch["side_clean"], len(person))
+        arm = self.arm
         terms = {
             "instance": identity.instance(online, momentum, person, tau=arm.dynamix.instance_tau),
             "augmentation": identity.augmentation(
@@ -124,8 +142,3 @@ class DynaMixObjective(Stage1Objective):
         )
         # Rounding may differ between machines, and all must load the same batches.
         self.set_extra_state(self.team.agreed({"plan": torch.tensor(plan), "alive": torch.tensor(usable)}))
-
-    def _momentum(self, pixels: Tensor, count: int) -> Tensor:
-        """In eval mode: as in ReText, the kept encoder's statistics come from the multi-camera part alone."""
-        with evaluating(self.model.image), self.autocast():
-            return self.team.gathered(self.model.image(pixels).pooled, count)
