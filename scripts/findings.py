@@ -60,9 +60,7 @@ def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
     card = card.assign(cell=card.apply(cell, axis=1), task=card["task"].replace({"i2i": "I2I", "t2i": "T2I"}))
     claim = ["id", "claim", "task"]
     ours = card.pivot(index=claim, columns="data", values="cell").reindex(columns=list(PROFILES.values()))
-    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(
-        ours.astype(object).fillna("not run"), on=claim
-    )
+    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("-"), on=claim)
     return table if table["paper"].any() else table.drop(columns="paper")
 
 
@@ -112,9 +110,12 @@ def cosines() -> pd.DataFrame:
 
 
 def made() -> pd.DataFrame:
+    def listed(cells: pd.Series) -> str:
+        return " ".join(sorted(set(" ".join(cells).split())))
+
     rows = published("provenance.csv").rename(columns={"notebook": "notebooks", "trained_by": "trained by"})
-    listed = rows.groupby(["data", "seed"], sort=False)[["notebooks", "trained by", "hardware"]]
-    return listed.agg(lambda own: "; ".join(sorted(set(own)))).reset_index()
+    machines = rows.groupby(["data", "seed", "hardware"])[["notebooks", "trained by"]]
+    return machines.agg(listed).reset_index().sort_values("data", ascending=False, kind="stable")
 
 
 def of_the_lab(name: str) -> pd.DataFrame:
