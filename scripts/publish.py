@@ -13,28 +13,25 @@ from PIL import Image
 from unireid.errors import UserError
 from unireid.files import read_json
 from unireid.shelf import NUMBERED
+from unireid.study.parameters import Parameters
 from unireid.study.results import KEY, RUN_COLUMNS, read_rows
 
 ROOT = Path(__file__).parents[1]
 # By name, because other figures and tables show people and captions.
-FIGURES = [
-    "bars",
-    "tradeoff",
-    "during_stage2",
-    "conflict",
-    "by_layer",
-    "through_training",
-    "dial",
-    "frontier",
-]
-TABLES = ["scores", "cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
-PUBLISHED = [
+POOLED = [
     "results.json",
     "results.csv",
     "runs.csv",
     "provenance.csv",
     "person_ap/[0-9][0-9].csv",
     "tables/scorecard.csv",
+    "tables/[0-9][0-9]_scores.csv",
+    *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier")),
+]
+# These need weights, so they take in no published seed, and most show only a run's first seed.
+FIGURES = ["during_stage2", "conflict", "by_layer", "through_training", "dial"]
+TABLES = ["cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
+UNPOOLED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),
 ]
@@ -55,9 +52,13 @@ def publish(study: Path, root: Path = ROOT) -> None:
             f"Seed {mixed[0]} of {study} mixes two trainings: one run has other scores in one notebook "
             "than in another. Run all of that seed's notebooks in one study."
         )
-    for file in (file for pattern in PUBLISHED for file in study.glob(pattern)):
-        (copy := target / file.relative_to(study)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    for pattern in POOLED + UNPOOLED:
+        for file in study.glob(pattern):
+            copy = target / file.relative_to(study)
+            if pattern in UNPOOLED and copy.exists() and began_after_seed_0(study, file.name[:2]):
+                continue  # The docs cite these as seed 0's.
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     is_simulated = read_rows(study / "results.csv", ["marks"])["marks"].str.contains("simulated").all()
     if study.name == "demo" and is_simulated:
         for executed in study.glob(NUMBERED):
@@ -72,6 +73,12 @@ def mixed_seeds(study: Path) -> list[int]:
     scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).merge(runs, on=arm)
     values = scores.groupby(["seed", "run", "task", "benchmark", "metric"])["value"].nunique()
     return values[values > 1].index.unique("seed").tolist()
+
+
+def began_after_seed_0(study: Path, notebook: str) -> bool:
+    executed = (nbformat.read(file, as_version=4) for file in study.glob(f"{notebook}_*.ipynb"))
+    given = (each.metadata.papermill.parameters.get("seeds", 0) for each in executed)
+    return any(Parameters(seeds=seeds).seeds[0] != 0 for seeds in given)
 
 
 def keep_outputs(executed: Path, source: Path) -> None:

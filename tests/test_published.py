@@ -78,6 +78,20 @@ def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
     assert pd.read_csv(tmp_path / "outputs/published/laptop/results.csv", dtype=str).equals(rows)
 
 
+@pytest.mark.parametrize(("seeds", "shown"), [([3], "published"), ("3,0", "published"), ([0, 3], "new")])
+def test_a_later_seed_leaves_what_shows_seed_0_alone(tmp_path, seeds, shown):
+    study = shutil.copytree(STUDIES[1], tmp_path / "laptop")
+    names = ["tables/02_cosines.csv", "figures/02_conflict.png", "tables/02_scores.csv"]
+    for text in ("published", "new"):
+        for name in names:
+            (study / name).write_text(text)
+        publishing["publish"](study, tmp_path)
+        ran = nbformat.v4.new_notebook(metadata={"papermill": {"parameters": {"seeds": seeds}}})
+        nbformat.write(ran, study / "02_losses.ipynb")
+    target = tmp_path / "outputs/published/laptop"
+    assert [(target / name).read_text() for name in names] == [shown, shown, "new"]
+
+
 @pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
 def test_a_run_scores_alike_in_every_notebook(study):
     assert publishing["mixed_seeds"](study) == []
