@@ -17,6 +17,11 @@ ERASED = (156, 147, 133)  # RDE writes CLIP's channel means into the normalised 
 ERASE_TRIES = 10
 
 
+def draw(count: int, rng: np.random.Generator) -> np.ndarray:
+    """A row of random numbers for each picture. They alone decide how it is augmented."""
+    return rng.random((count, 10 + 2 * ERASE_TRIES))
+
+
 class ImageAugmentation(Settings):
     flip: Share = 0.5
     shift: NonNegativeInt = 10  # pixels of black padding before a random crop
@@ -25,31 +30,34 @@ class ImageAugmentation(Settings):
     grey: Share = 0.0
     brightness: Share = 0.0  # the largest relative change
 
-    @staticmethod
-    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
-        """A row of chances for each picture, so that a process can augment its part of a batch alone."""
-        return rng.random((count, 10 + 2 * ERASE_TRIES))
-
     def __call__(self, pictures: np.ndarray, draws: np.ndarray) -> torch.Tensor:
-        changed = [self._one(pixels, iter(row)) for pixels, row in zip(pictures, draws.tolist(), strict=True)]
-        return as_batch(np.stack(changed))
+        changed = np.zeros_like(pictures)
+        for pixels, row, canvas in zip(pictures, draws.tolist(), changed, strict=True):
+            self._paint(pixels, iter(row), canvas)
+        return as_batch(changed)
 
-    def _one(self, pixels: np.ndarray, chance: Iterator[float]) -> np.ndarray:
-        picture = Image.fromarray(pixels)
+    def _paint(self, pixels: np.ndarray, chance: Iterator[float], canvas: np.ndarray) -> None:
+        height, width = pixels.shape[:2]
         if next(chance) < self.flip:
-            picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            pixels = pixels.take(np.arange(width)[::-1], axis=1)
         if next(chance) < self.blur:  # 0.1 to 2 pixels at a height of 256
-            radius = (0.1 + 1.9 * next(chance)) * picture.height / 256
-            picture = picture.filter(ImageFilter.GaussianBlur(radius))
+            blur = ImageFilter.GaussianBlur((0.1 + 1.9 * next(chance)) * height / 256)
+            pixels = np.asarray(Image.fromarray(pixels).filter(blur))
         if next(chance) < self.grey:
-            picture = picture.convert("L").convert("RGB")
+            pixels = np.asarray(Image.fromarray(pixels).convert("L").convert("RGB"))
         if self.brightness:
-            picture = ImageEnhance.Brightness(picture).enhance(1 + self.brightness * (2 * next(chance) - 1))
+            factor = 1 + self.brightness * (2 * next(chance) - 1)
+            pixels = np.asarray(ImageEnhance.Brightness(Image.fromarray(pixels)).enhance(factor))
         left, top = (int(next(chance) * (2 * self.shift + 1)) - self.shift for _ in range(2))
-        picture = picture.crop((left, top, left + picture.width, top + picture.height))
+        canvas[_span(-top, height), _span(-left, width)] = pixels[_span(top, height), _span(left, width)]
         if next(chance) < self.erase:
-            picture.paste(ERASED, _random_box(picture.width, picture.height, chance))
-        return np.asarray(picture)
+            left, top, right, bottom = _random_box(width, height, chance)
+            canvas[top:bottom, left:right] = ERASED
+
+
+def _span(start: int, length: int) -> slice:
+    """The part of a side that is still in view when the crop begins at `start`."""
+    return slice(max(start, 0), max(length + start, 0))
 
 
 def _random_box(width: int, height: int, chance: Iterator[float]) -> tuple[int, int, int, int]:

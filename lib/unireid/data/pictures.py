@@ -1,8 +1,9 @@
 """Picture files as uint8 tensors."""
 
+import os
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from unireid.errors import UserError
 from unireid.limits import PICTURE_PIXELS, require_size
 
 MEMORY_BUDGET = 2**30  # bytes of decoded pictures that one training set may keep
+TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, so runs share the work.
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF")  # Of Pillow's others, EPS runs a program.
 REASONS: dict[type, str] = {
     UnidentifiedImageError: "it is not in a known format",
@@ -63,4 +65,18 @@ def pictures_of(paths: pd.Series, size: tuple[int, int]) -> Decoded:
 
 
 def _stacked(paths: Sequence[str | Path], size: tuple[int, int]) -> np.ndarray:
-    return np.stack([read_picture(path, size) for path in paths])
+    read = _read_tiny if size[0] * size[1] <= TINY else read_picture
+    return np.stack([read(path, size) for path in paths])
+
+
+def _read_tiny(path: str | Path, size: tuple[int, int]) -> np.ndarray:
+    try:
+        file = os.stat(path)  # noqa: PTH116, since making a Path takes longer than all the rest
+    except (OSError, TypeError, ValueError):
+        return read_picture(path, size)  # which names the fault
+    return _decoded(path, size, (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
+
+
+@lru_cache(50_000)
+def _decoded(path: str | Path, size: tuple[int, int], version: tuple[int, ...]) -> np.ndarray:
+    return read_picture(path, size)

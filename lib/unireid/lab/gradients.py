@@ -173,7 +173,7 @@ def margin(values: pd.Series) -> float:
 def layer_of(parameter: str) -> str:
     if block := re.search(r"(?:layer|blocks|stages)[._]?(\d+)", parameter):
         return f"block {block[1]}"
-    return "top" if re.search(r"widen|neck|ln_post|net\.proj|net\.layernorm", parameter) else "stem"
+    return "top" if re.search(r"widen|neck|\.top\.|ln_post|net\.proj|net\.layernorm", parameter) else "stem"
 
 
 def _whole(gradient: Gradient) -> Tensor:

@@ -25,7 +25,9 @@ def diagonal_mask(like: Tensor) -> Tensor:
 
 
 def masked_logsumexp(logits: Tensor, mask: Tensor) -> Tensor:
-    return logits.masked_fill(~mask, ABSENT).logsumexp(dim=1)
+    logits = logits.masked_fill(~mask, ABSENT)
+    # What lies further below the peak adds nothing, and on a CPU an exp that underflows is very slow.
+    return logits.clamp(min=logits.detach().amax(dim=1, keepdim=True) - 50).logsumexp(dim=1)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

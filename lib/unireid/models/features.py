@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from unireid.errors import UserError
@@ -19,6 +20,11 @@ class Features(NamedTuple):
 
 
 NOT_A_CANDIDATE = -1.0
+
+
+def likeness(tokens: Tensor, pooled: Tensor) -> Tensor:
+    """What a CNN has in place of attention: each token's cosine with the pooled feature, moved to [0, 1]."""
+    return (1 + torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)) / 2
 
 
 def require_blocks(wanted: int, available: int) -> None:

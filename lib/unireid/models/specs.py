@@ -12,7 +12,7 @@ Width = Annotated[int, Field(gt=0, le=16384)]
 
 
 class TowerSpec(Settings):
-    name: str  # an open_clip architecture, or a timm or Hugging Face model
+    name: str  # an open_clip architecture, a timm or Hugging Face model, or unireid's own "small"
     pretrained: bool | str = True  # for open_clip, a tag ("openai") or a file
     layers: Annotated[int, Field(gt=0, le=128)] | None = None  # keep this many blocks, or stages of a CNN
     width: Width | None = None  # for a tower trained from scratch; a CNN doubles it at each stage
@@ -21,7 +21,7 @@ class TowerSpec(Settings):
 
 
 class ImageSpec(TowerSpec):
-    library: Literal["open_clip", "timm", "transformers"]
+    library: Literal["open_clip", "timm", "transformers", "unireid"]
     size: tuple[Side, Side]  # height, width
     patch: PositiveInt = 16  # a transformer's patch, and the square that reconstruction hides
     projected: bool = True  # False drops CLIP's output projection
@@ -38,9 +38,13 @@ class ImageSpec(TowerSpec):
     def grid(self) -> tuple[int, int]:
         return self.size[0] // self.patch, self.size[1] // self.patch
 
+    @property
+    def has_batch_norm(self) -> bool:
+        return self.neck or self.library == "timm"
+
 
 class TextSpec(TowerSpec):
-    library: Literal["open_clip", "transformers"]
+    library: Literal["open_clip", "transformers", "unireid"]
     context: Annotated[int, Field(ge=3, le=2048)] = 77  # tokens, the start and end ones included
     pooling: Literal["token", "max"] = "token"  # CLIP's end token or BERT's first; or the maximum over all
     frozen_words: bool = False  # keep the word embeddings as pretrained

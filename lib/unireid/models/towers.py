@@ -14,11 +14,10 @@ from torch.nn.functional import pad
 from unireid.data.augment import PAD
 from unireid.errors import UserError, lacks_memory
 from unireid.hardware import send
-from unireid.models.clip import ClipImage, ClipText
 from unireid.models.features import NOT_A_CANDIDATE, Features
+from unireid.models.small import SmallImage, SmallText
 from unireid.models.specs import ImageSpec, TextSpec
 from unireid.models.tokenizer import Tokenizer
-from unireid.models.trunks import TimmImage, TransformersImage, TransformersText
 
 
 class ImageTower(nn.Module):
@@ -32,18 +31,15 @@ class ImageTower(nn.Module):
 
     def __init__(self, spec: ImageSpec, saved: Path | None = None) -> None:
         super().__init__()
-        self.spec, self.frozen = spec, False
-        pretrained = bool(spec.pretrained) and saved is None
-        self.trunk: Any
+        self.spec, self.fixed_statistics = spec, False
         with _fetching(spec, saved):
-            if spec.library == "transformers":
-                self.trunk = TransformersImage(spec, pretrained, saved)
-            else:
-                self.trunk = (ClipImage if spec.library == "open_clip" else TimmImage)(spec, pretrained)
+            self.trunk = _trunk(spec, saved)
         self.dim: int = self.trunk.dim
         self.neck = _neck(self.dim, spec.neck)
         for name, values in (("mean", spec.mean), ("std", spec.std)):
-            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+            # A whole row, channels last like the pictures. A CPU is slow to broadcast three numbers.
+            row = 255 * torch.tensor(values).repeat(1, spec.size[1], 1).permute(2, 0, 1)
+            self.register_buffer(name, row, persistent=False)
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
         """`visible` lists the patches to encode. CLIP drops the others; other trunks see them blank."""
@@ -59,12 +55,12 @@ class ImageTower(nn.Module):
         return grid.repeat_interleave(self.spec.patch, dim=2).repeat_interleave(self.spec.patch, dim=3)
 
     def freeze(self) -> None:
-        self.frozen = True
+        self.fixed_statistics = True
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
-        # Batch norm learns without gradients, so a frozen tower must never leave eval mode.
-        return super().train(mode and not self.frozen)
+        # Batch norm learns without gradients, so to keep its statistics a tower must stay in eval mode.
+        return super().train(mode and not self.fixed_statistics)
 
 
 class Branch(nn.Module):
@@ -90,15 +86,12 @@ class TextTower(nn.Module):
     def __init__(self, spec: TextSpec, dim: int, saved: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
-        pretrained = bool(spec.pretrained) and saved is None
-        is_clip = spec.library == "open_clip"
         with _fetching(spec, saved):
             self.tokenizer = Tokenizer(spec, saved)
-            self.trunk = ClipText(spec, pretrained) if is_clip else TransformersText(spec, pretrained, saved)
-        # CLIP ends in a projection of its own, which is all that RDE has.
-        self.projection = (
-            nn.Identity() if is_clip and self.trunk.dim == dim else nn.Linear(self.trunk.dim, dim)
-        )
+            self.trunk = _trunk(spec, saved)
+        # A tower that was aligned with pictures ends in a projection of its own, which is all that RDE has.
+        is_projected = spec.library != "transformers" and self.trunk.dim == dim
+        self.projection = nn.Identity() if is_projected else nn.Linear(self.trunk.dim, dim)
         self.neck = _neck(dim, spec.neck)
 
     def forward(self, ids: Tensor, groups: int = 1) -> Features:
@@ -137,6 +130,22 @@ class TextTower(nn.Module):
             pooled = self.projection(pooled)
         missing = padded_length - ids.shape[1]
         return Features(pooled, pad(tokens, (0, 0, 0, missing)), pad(attention, (0, missing)))
+
+
+def _trunk(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
+    """Each library takes seconds to import, so only the one that is needed is."""
+    pretrained = bool(spec.pretrained) and saved is None
+    if spec.library == "unireid":
+        return SmallImage(spec, pretrained) if isinstance(spec, ImageSpec) else SmallText(spec, pretrained)
+    if spec.library == "open_clip":
+        from unireid.models.clip import ClipImage, ClipText
+
+        return ClipImage(spec, pretrained) if isinstance(spec, ImageSpec) else ClipText(spec, pretrained)
+    from unireid.models.trunks import TimmImage, TransformersImage, TransformersText
+
+    if isinstance(spec, TextSpec):
+        return TransformersText(spec, pretrained, saved)
+    return TimmImage(spec, pretrained) if spec.library == "timm" else TransformersImage(spec, pretrained, saved)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor, nn
 
 from unireid.errors import UserError
-from unireid.models.features import Features, require_blocks
+from unireid.models.features import Features, likeness, require_blocks
 from unireid.models.specs import ImageSpec, TextSpec, TowerSpec
 
 
@@ -55,8 +55,7 @@ class _Cells(nn.Module):
     def forward(self, feature_map: Tensor) -> Features:
         tokens = feature_map.flatten(2).transpose(1, 2)
         pooled = tokens.mean(dim=1)
-        likeness = torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
-        return Features(pooled, tokens, (1 + likeness) / 2)
+        return Features(pooled, tokens, likeness(tokens, pooled))
 
 
 class TransformersImage(nn.Module):

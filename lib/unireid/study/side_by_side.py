@@ -35,8 +35,7 @@ Job = tuple[Arm, str, float]  # a run, the name of an arm that needs it, and its
 
 def processes_for(bench: Bench) -> int:
     room = psutil.virtual_memory().total // MEMORY - 1
-    most = bench.profile.side_by_side if bench.runs.device.type == "cpu" else 1
-    return max(min(most, joblib.cpu_count(), torch.get_num_threads(), room), 1)
+    return max(min(bench.profile.side_by_side, joblib.cpu_count(), torch.get_num_threads(), room), 1)
 
 
 def when_trained(jobs: Mapping[Path, list[Job]], bench: Bench) -> Generator[Path, None, None]:

@@ -85,6 +85,7 @@ class Reconstruction(Settings):
     hidden: Annotated[float, Field(gt=0, lt=1)] = 0.75  # the share of patches
     width: Annotated[int, Field(gt=0, multiple_of=4)] = 512
     layers: PositiveInt = 4
+    every: PositiveInt = 1  # steps; it costs more than all the other terms
 
 
 class DynaMix(Settings):
@@ -114,7 +115,8 @@ class Stage1Recipe(Recipe):
     weights: Weights = Weights()
     temperatures: Temperatures = Temperatures()
     loss: Matching = Matching(name="iam")
-    triplet_factor: PositiveFloat = 1.0  # on the weight of TAL or TRL, whose gradients lack IAM's `scale`
+    # On the weight of TAL or TRL, whose gradients lack IAM's factor `loss.scale`. None makes up for just that.
+    triplet_factor: PositiveFloat | None = None
     reconstruction: Reconstruction = Reconstruction()
     shared_dim: PositiveInt | None = 512  # None matches captions in the photo space itself
     momentum: Share = 0.999
@@ -140,7 +142,9 @@ class Stage2Recipe(Recipe):
     divide_from: NonNegativeInt | None = 0  # the first epoch with a consensus division; None for never
     precise_mixture_on: tuple[str, ...] = ("rstpreid",)  # the targets that get RDE's longer fit
     fixed_head_norm: bool = False  # the token heads' batch norm stays in eval mode, as in RDE's paper
-    views: PositiveInt = 4  # stored per picture in a frozen run
+    # Augmented versions of each picture, the same for frozen and trained encoders. A frozen run stores their
+    # features. None augments afresh at every step, and stores nothing.
+    views: PositiveInt | None = 4
     store_gib: NonNegativeFloat = 4.0  # past this, a frozen run uses the live encoder
     length_groups: PositiveInt = 4
     watches: NonNegativeInt = 4  # how often it is scored on the validation people as it trains
@@ -186,6 +190,8 @@ class Stage2(Stage2Recipe):
     imported: Imported | None = None  # Someone else trained it on `target`, so the recipe is not used.
     image: ImageSpec
     start: "Stage1 | Stage2 | None" = None  # None starts from the image tower's own weights: plain RDE
+    # Let the batch norm of a start's encoder follow the target. With `frozen`, nothing else in it changes.
+    adapt_statistics: bool = False
     keep_text: bool = False  # carry on with the text tower of a stage 1, in place of a new one
     target: str  # a captioned set, or several joined by "+"
     keep_shared: tuple[str, ...] = ()
@@ -242,7 +248,13 @@ def datasets_of(part: Stage1 | Stage2) -> tuple[str, ...]:
 
 
 def is_frozen(arm: Arm) -> bool:
-    return isinstance(arm, Stage2) and arm.frozen
+    """Whether photo embeddings stay as they were."""
+    return isinstance(arm, Stage2) and arm.frozen and not arm.adapt_statistics
+
+
+def can_store(arm: Arm) -> bool:
+    """Whether the image features of each step can be computed ahead."""
+    return isinstance(arm, Stage2) and is_frozen(arm) and bool(arm.views) and not arm.heads.branch
 
 
 def imported_of(arm: Arm) -> Imported | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from unireid.data.augment import ImageAugmentation, Vocabulary
+from unireid.data.augment import ImageAugmentation, Vocabulary, draw
 from unireid.data.index import MANY, where
 from unireid.data.pictures import as_batch, pictures_of
 from unireid.data.sampling import PersonSampler
@@ -23,6 +23,7 @@ from unireid.training.team import current_team
 
 # Separate streams of chance: arms that differ in one still draw the same from the others.
 IDENTITY, SIDE, SAMPLE, ORDER, PAIR_TEXT, PAIR_PIXELS, VIEWS, DIVISION, TRACKS, CENTROIDS = range(10)
+MOST_DRAWS = 2**16  # Past so many views in all, different pictures share their augmentations.
 
 
 def chance(seed: int, stream: int, *place: int) -> np.random.Generator:
@@ -41,10 +42,9 @@ class Photos:
     def plain(self, rows: np.ndarray) -> Batch:
         return {"rows": torch.from_numpy(rows), "clean": as_batch(self.pictures[self.team.mine(rows)])}
 
-    def changed(self, rows: np.ndarray, augmentation: ImageAugmentation, rng: np.random.Generator) -> Batch:
+    def changed(self, rows: np.ndarray, augmentation: ImageAugmentation, draws: np.ndarray) -> Batch:
         pictures = self.pictures[self.team.mine(rows)]
-        draws = self.team.mine(augmentation.draw(len(rows), rng))
-        return {"clean": as_batch(pictures), "pixels": augmentation(pictures, draws)}
+        return {"clean": as_batch(pictures), "pixels": augmentation(pictures, self.team.mine(draws))}
 
 
 class Stage1Batches(Shared):
@@ -61,6 +61,7 @@ class Stage1Batches(Shared):
         self.sampler = PersonSampler(multi_camera, arm.batch)
         self.photos = Photos(multi_camera["path"], arm.image.size)
         self.captioned_sampler, self.captions = None, None
+        self.keeping_colour = arm.image_augmentation.but(grey=0)  # because captions name colours
         if captioned is not None:
             captioned = with_captions(captioned)
             self.captioned_sampler = PersonSampler(captioned, arm.captioned_batch)
@@ -75,22 +76,22 @@ class Stage1Batches(Shared):
     def __getitem__(self, key: tuple[int, int]) -> Batch:
         arm, rng = self.arm, chance(self.arm.seed, IDENTITY, *key)
         rows = self.sampler(rng)
-        batch = self.photos.changed(rows, arm.image_augmentation, rng)
+        batch = self.photos.changed(rows, arm.image_augmentation, draw(len(rows), rng))
         batch |= {"rows": torch.from_numpy(rows), "person": torch.from_numpy(self.sampler.person[rows])}
         if self.captioned_sampler:
             rng = chance(arm.seed, SIDE, *key)
             rows = self.captioned_sampler(rng)
-            keeping_colour = arm.image_augmentation.but(grey=0)  # because captions name colours
-            batch["side_pixels"] = self.captioned_photos.changed(rows, keeping_colour, rng)["pixels"]
+            photos, draws = self.captioned_photos, draw(len(rows), rng)
+            batch["side_pixels"] = photos.changed(rows, self.keeping_colour, draws)["pixels"]
             batch["side_person"] = torch.from_numpy(self.captioned_sampler.person[rows])
             if self.captions:
                 ids = self.captions[rng.integers(self.first_caption[rows], self.first_caption[rows + 1])]
                 batch["captions"] = arm.text_augmentation(ids, self.vocabulary, rng)
-            if arm.weights.reconstruction:
+            if arm.weights.reconstruction and key[1] % arm.reconstruction.every == 0:
                 patches = math.prod(arm.image.grid)
                 shown = max(int(patches * (1 - arm.reconstruction.hidden)), 1)
                 visible = rng.random((len(rows), patches)).argsort(axis=1)[:, :shown]
-                batch["visible"] = torch.from_numpy(self.photos.team.mine(visible))
+                batch["visible"] = torch.from_numpy(photos.team.mine(visible))
         return batch
 
 
@@ -113,6 +114,7 @@ class PairBatches(Shared):
         self.picture, used = pd.factorize(rows)
         self.photos = Photos(table["path"].iloc[used], arm.image.size)
         self.captions, self.vocabulary = _captions(captions, tokenizer)
+        self.draws = draw(min(len(used) * (arm.views or 0), MOST_DRAWS), chance(arm.seed, VIEWS))
         self._shuffled: tuple[int, np.ndarray] | None = None
 
     def __len__(self) -> int:
@@ -144,17 +146,21 @@ class PairBatches(Shared):
             ),
         }
         rows, rng, mine = self.picture[pairs], chance(arm.seed, PAIR_PIXELS, *key), self.photos.team.mine
+        if not arm.views:
+            fresh = self.photos.changed(rows, arm.image_augmentation, draw(len(rows), rng))
+            return batch | {"pixels": fresh["pixels"]}
+        views = rng.integers(arm.views, size=len(rows))
         if self.store:
-            return batch | {"seen": self.store[mine(rows), mine(rng.integers(arm.views, size=len(rows)))]}
-        return batch | {"pixels": self.photos.changed(rows, arm.image_augmentation, rng)["pixels"]}
+            return batch | {"seen": self.store[mine(rows), mine(views)]}
+        return batch | {"pixels": self._viewed(rows, views)}
 
     def views(self, rows: np.ndarray) -> Batch:
         """What the store is filled from."""
-        arm = self.arm
-        rngs = {str(view): chance(arm.seed, VIEWS, rows[0], view) for view in range(arm.views)}
-        return {
-            view: self.photos.changed(rows, arm.image_augmentation, rngs[view])["pixels"] for view in rngs
-        }
+        return {str(view): self._viewed(rows, view) for view in range(self.arm.views or 0)}
+
+    def _viewed(self, rows: np.ndarray, views: np.ndarray | int) -> torch.Tensor:
+        draws = self.draws[(rows * (self.arm.views or 0) + views) % len(self.draws)]
+        return self.photos.changed(rows, self.arm.image_augmentation, draws)["pixels"]
 
 
 def steps_per_epoch(arm: Stage2, pairs: int) -> int:

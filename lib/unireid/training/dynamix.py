@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from unireid.data.augment import draw
 from unireid.data.sampling import PersonSampler, a_few_of_each
 from unireid.data.shared import Shared
 from unireid.losses import identity
@@ -31,7 +32,8 @@ class MixedBatches(Shared):
 
     def __getitem__(self, key: tuple[int, int]) -> Batch:
         arm, (rows, labels) = self.multi_camera.arm, self.plan[key[1]]
-        side = self.side_photos.changed(rows, arm.image_augmentation, chance(arm.seed, SIDE, *key))
+        draws = draw(len(rows), chance(arm.seed, SIDE, *key))
+        side = self.side_photos.changed(rows, arm.image_augmentation, draws)
         side["person"] = torch.tensor(labels)
         return self.multi_camera[key] | {f"side_{name}": part for name, part in side.items()}
 

@@ -82,7 +82,8 @@ class Stage1Objective(Objective):
 
     def weight(self, term: str) -> float:
         is_triplet = term == "matching" and self.arm.loss.is_triplet
-        return getattr(self.arm.weights, term, 1.0) * (self.arm.triplet_factor if is_triplet else 1)
+        factor = (self.arm.triplet_factor or self.arm.loss.scale) if is_triplet else 1
+        return factor * getattr(self.arm.weights, term, 1.0)
 
     @torch.no_grad()
     def after_step(self) -> None:
@@ -117,7 +118,7 @@ class Stage1Objective(Objective):
             terms["matching"] = arm.loss(image, self.team.gathered(text.pooled, len(person)), person).mean()
         if arm.weights.structure:
             terms["structure"] = identity.structure(image, person, tau=arm.temperatures.structure).mean()
-        if arm.weights.reconstruction:
+        if "visible" in batch:
             errors = self._reconstruction(batch["side_pixels"], batch["visible"], text, captions)
             terms["reconstruction"] = self.team.gathered(errors, len(person)).mean()
         return terms

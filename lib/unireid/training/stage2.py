@@ -17,7 +17,7 @@ from unireid.losses.similarity import masked_mean
 from unireid.models.model import ReidModel, evaluating
 from unireid.models.specs import ModelSpec
 from unireid.models.towers import ImageTower
-from unireid.training.arms import Matching, Stage2
+from unireid.training.arms import Matching, Stage2, can_store
 from unireid.training.batches import DIVISION, PairBatches, chance, in_batches
 from unireid.training.division import clean_pairs
 from unireid.training.loader import Batch
@@ -42,22 +42,26 @@ class Stage2Objective(Objective):
         self.register_buffer("clean", torch.ones(len(self.batches.person), dtype=torch.bool, device=device))
         if arm.frozen:
             model.image.freeze()
+        # Unfreezing must change gradients alone. New statistics would adapt the encoder to the target too.
+        model.image.fixed_statistics = bool(arm.start or arm.frozen) and not arm.adapt_statistics
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
+        if self.model.branch and self.arm.start:
+            self.model.branch.train(self.model.image.training)
         if self.arm.fixed_head_norm and self.arm.heads.token_dim:
             self.model.image_head.eval()
             self.model.text_head.eval()
         return self
 
     def prepare(self, folder: Path) -> None:
-        """A frozen run fills its store, unless it has a branch, or the store is too large or is there."""
+        """Fills the store, unless the run can use none, or it is too large or is there."""
         arm, model, team = self.arm, self.model, self.team
-        if not arm.frozen or model.branch:
+        if not can_store(arm):
             return
         with torch.no_grad():
             one = model.see(torch.zeros(1, 3, *arm.image.size, device=model.device))
-        store = FeatureStore(folder, (len(self.batches.photos), arm.views, *one.shape[1:]))
+        store = FeatureStore(folder, (len(self.batches.photos), arm.views or 0, *one.shape[1:]))
         if store.gib > arm.store_gib:
             if team.leads and arm.store_gib:
                 tqdm.write(

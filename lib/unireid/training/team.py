@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 
 from unireid.errors import UserError
@@ -66,9 +65,9 @@ class Team(NamedTuple):
 
     def synchronise_batch_norm(self, module: nn.Module, device: torch.device) -> None:
         if self.size > 1 and device.type == "cuda":  # torch has no such layer for the CPU
-            convert_sync_batchnorm(
-                module
-            )  # torch's own converter would drop the activations in timm's layers
+            from timm.layers import convert_sync_batchnorm
+
+            convert_sync_batchnorm(module)  # torch's own would drop the activations in timm's layers
 
     def share_statistics(self, module: nn.Module) -> None:
         """Where batch norm is not synchronised, the leader's running statistics hold for all."""

@@ -21,10 +21,10 @@ class Camera:
     harshness: float  # from 0 to 1: noise, loose crops and things in the way
 
 
-def invent_camera(backdrop: Colour, harshness: float, rng: np.random.Generator) -> Camera:
+def invent_camera(harshness: float, rng: np.random.Generator) -> Camera:
     return Camera(
         light=np.exp(harshness * (rng.normal(-0.08, 0.22) + rng.normal(0, 0.09, 3))),
-        wall=shaded(rng, backdrop, 30 * harshness),
+        wall=shaded(rng, (140, 145, 140), 30),
         ground=shaded(rng, (135, 130, 125), 26 * harshness),
         horizon=rng.uniform(0.2, 0.7),
         angle=harshness * rng.uniform(-np.pi, np.pi),
@@ -44,10 +44,11 @@ def photograph(person: Person, look: Look, camera: Camera, rng: np.random.Genera
         left = rng.uniform(-40, 60)
         draw.rectangle((left, rng.uniform(120, 170), left + 70, CANVAS[1]), shaded(rng, camera.ground, 35))
 
-    pixels = np.asarray(canvas.reduce(CANVAS[0] // SAVED[0]).filter(ImageFilter.GaussianBlur(camera.blur)))
-    lit = pixels * camera.light * np.exp(rng.normal(0, 0.1 * camera.harshness))
-    noisy = lit + rng.normal(0, 2 + 6 * camera.harshness, (*pixels.shape[:2], 1))
-    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+    pixels = np.asarray(canvas.reduce(CANVAS[0] // SAVED[0]).filter(ImageFilter.BoxBlur(camera.blur)))
+    light = camera.light * np.exp(rng.normal(0, 0.1 * camera.harshness))
+    noise = (2 + 6 * camera.harshness) * rng.standard_normal(pixels.shape[:2], np.float32)
+    bands = [pixels[..., band] * np.float32(gain) + noise for band, gain in enumerate(light)]
+    return Image.fromarray(np.stack(bands, axis=2).clip(0, 255).astype(np.uint8))
 
 
 class _Figure:
@@ -74,21 +75,23 @@ class _Figure:
             self.pen.pieslice(self.points((-19, -8), (25, 18)), 180, 360, person.umbrella.shade)
         backpack = look.bag and person.bag.kind == "backpack"
         if backpack and not from_behind:
-            self.box(-self.side * half - 7, 21, -self.side * half + 7, 44, person.bag.shade)
+            self.box(-self.side * 5 - half - 6, 12, -self.side * 5 + half + 6, 44, person.bag.shade)
         self.legs()
         self.torso()
         if look.open_jacket and not from_behind:
             self.box(self.side * half / 2 - 3.5, 17, self.side * half / 2 + 3.5, self.hip, person.shirt.shade)
+        if look.open_jacket:  # The shirt hangs out, so a caption names nothing that its picture hides.
+            self.box(-half, self.hem - 4, half, self.hem + 4, person.shirt.shade)
         self.arms()
         if backpack and from_behind:
-            self.box(-self.side * 5 - 7, 21, -self.side * 5 + 7, 44, person.bag.shade)
+            self.box(-self.side * 5 - 9, 14, -self.side * 5 + 9, 40, person.bag.shade)
         elif backpack:
             for x in (-0.6 * half, 0.6 * half):
                 self.limb((x, 17), (x, 36), 2, person.bag.shade)
         elif look.bag:
-            x = np.copysign(half + 3, self.facing)
-            self.limb((0.7 * x, 18), (x, 50), 1, person.bag.shade)
-            self.box(x - 5.5, 48, x + 5.5, 61, person.bag.shade)
+            x = np.copysign(half + 6, self.facing)
+            self.limb((0.7 * x, 18), (x, 56), 1, person.bag.shade)
+            self.box(x - 7, 54, x + 7, 72, person.bag.shade)
         self.head(from_behind)
 
     def legs(self) -> None:
@@ -157,7 +160,7 @@ class _Figure:
         self.pen.line(self.points(start, end), colour, round(width * self.scale))
 
     def box(self, left: float, top: float, right: float, bottom: float, colour: Colour) -> None:
-        self.pen.rounded_rectangle(self.points((left, top), (right, bottom)), 4, colour)
+        self.pen.rectangle(self.points((left, top), (right, bottom)), colour)
 
     def trapezium(
         self, top_half: float, top: float, bottom_half: float, bottom: float, colour: Colour

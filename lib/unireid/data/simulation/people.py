@@ -3,8 +3,10 @@
 The paper's premise lives here: words can name only some of what lasts, and they also name what does not.
 """
 
+from bisect import bisect
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,21 +24,14 @@ COLOURS: dict[str, Colour] = {
     "purple": (112, 62, 148),
     "blond": (206, 176, 108),
 }
-# Relative frequencies. They are uneven, as in a street, so many people share a description.
-TOP_COLOURS = {
-    "black": 5,
-    "white": 4,
-    "grey": 3,
-    "blue": 3,
-    "red": 2,
-    "green": 1,
-    "yellow": 1,
-    "pink": 1,
-    "purple": 1,
-}
-BOTTOM_COLOURS = {"black": 5, "blue": 4, "grey": 2, "brown": 1, "white": 1}
-SHOE_COLOURS = {"black": 3, "white": 2, "brown": 1}
-HAIR_COLOURS = {"black": 5, "brown": 3, "blond": 1, "grey": 1}
+# Relative frequencies. A few colours prevail, as in a winter street, so many people share a description.
+TOP_COLOURS = {"black": 36, "white": 16, "grey": 9, "blue": 16, "red": 4}
+TOP_COLOURS |= dict.fromkeys(["green", "yellow", "pink", "purple"], 1)
+BOTTOM_COLOURS = {"black": 36, "blue": 25, "grey": 4, "brown": 1, "white": 1}
+SHOE_COLOURS = {"black": 36, "white": 6, "brown": 1}
+HAIR_COLOURS = {"black": 36, "brown": 6, "blond": 1, "grey": 1}
+BRIGHT_COLOURS = dict.fromkeys(["red", "green", "yellow", "pink", "purple"], 1)  # so that small things show
+SPREAD = 22  # of a garment's exact shade around the colour that names it
 
 
 @dataclass(frozen=True)
@@ -77,28 +72,29 @@ class Look:
 
 
 def pick(rng: np.random.Generator, frequencies: Mapping[str, float]) -> str:
-    limits = np.cumsum(list(frequencies.values()))
-    return list(frequencies)[np.searchsorted(limits, rng.random() * limits[-1])]
+    limits = list(accumulate(frequencies.values()))
+    return list(frequencies)[bisect(limits, rng.random() * limits[-1])]
 
 
 def shaded(rng: np.random.Generator, colour: Colour, spread: float) -> Colour:
-    shift = rng.normal(0, spread) + rng.normal(0, spread / 2, 3)
-    return tuple(np.clip(colour + shift, 0, 255).astype(int).tolist())
+    lightness, *tints = rng.normal(0, spread, 4).tolist()
+    values = (int(value + lightness + tint / 2) for value, tint in zip(colour, tints, strict=True))
+    return tuple(min(max(value, 0), 255) for value in values)
 
 
 def invent_person(rng: np.random.Generator) -> Person:
     def item(kinds: Mapping[str, float], colours: Mapping[str, float]) -> Item:
         colour = pick(rng, colours)
-        return Item(pick(rng, kinds), colour, shaded(rng, COLOURS[colour], 12))
+        return Item(pick(rng, kinds), colour, shaded(rng, COLOURS[colour], SPREAD))
 
     woman = bool(rng.random() < 0.5)
-    top = item({"t-shirt": 3, "sweater": 2, "jacket": 3, "coat": 1}, TOP_COLOURS)
+    top = item({"t-shirt": 2, "sweater": 1, "jacket": 8, "coat": 1}, TOP_COLOURS)
     tone = rng.random()
     return Person(
         woman=woman,
-        hair=item({"short": 1, "long": 3 if woman else 0.1}, HAIR_COLOURS),
+        hair=item({"short": 1, "long": 9 if woman else 0.03}, HAIR_COLOURS),
         top=top,
-        bottom=item({"trousers": 4, "shorts": 1, "skirt": 2 * woman}, BOTTOM_COLOURS),
+        bottom=item({"trousers": 16, "shorts": 1, "skirt": 4 * woman}, BOTTOM_COLOURS),
         shoes=item({"shoes": 1}, SHOE_COLOURS),
         skin=(int(110 + 130 * tone), int(74 + 126 * tone), int(52 + 120 * tone)),
         build=rng.uniform(0.8, 1.25) - 0.08 * woman,
@@ -106,9 +102,9 @@ def invent_person(rng: np.random.Generator) -> Person:
         pattern=pick(rng, {"plain": 1, "across": 1, "down": 1, "band": 1, "dots": 1}),
         pattern_size=rng.random(),
         pattern_shade=shaded(rng, top.shade, 40),
-        bag=item({"backpack": 1, "handbag": 1}, TOP_COLOURS),
-        umbrella=item({"umbrella": 1}, TOP_COLOURS),
-        shirt=item({"shirt": 1}, TOP_COLOURS),
+        bag=item({"backpack": 1, "handbag": 1}, BRIGHT_COLOURS),
+        umbrella=item({"umbrella": 1}, BRIGHT_COLOURS),
+        shirt=item({"shirt": 1}, BRIGHT_COLOURS),
     )
 
 
@@ -116,6 +112,11 @@ def invent_look(person: Person, habit: np.ndarray, change: float, rng: np.random
     """Each thing follows the `habit` (three uniform numbers), or with chance `change` is drawn anew."""
     bag, umbrella, jacket = np.where(rng.random(3) < change, rng.random(3), habit).tolist()
     return Look(bag < 0.45, umbrella < 0.15, jacket < 0.5 and person.top.kind in ("jacket", "coat"))
+
+
+# Of `traits`: the lasting ones that captions name, and those that come and go.
+DESCRIBED = ["gender", "hair", "hair colour", "top", "top colour", "bottom", "bottom colour", "shoe colour"]
+PASSING = ["bag", "umbrella", "open jacket"]
 
 
 def traits(person: Person, look: Look) -> dict[str, str]:
@@ -126,6 +127,9 @@ def traits(person: Person, look: Look) -> dict[str, str]:
         "bottom": person.bottom.kind,
         "bottom colour": person.bottom.colour,
         "hair": person.hair.kind,
+        "hair colour": person.hair.colour,
+        "shoe colour": person.shoes.colour,
+        "gender": "female" if person.woman else "male",
         "pattern": person.pattern,
-        **{name.replace("_", " "): "yes" if is_there else "no" for name, is_there in asdict(look).items()},
+        **{name.replace("_", " "): "yes" if is_there else "no" for name, is_there in vars(look).items()},
     }

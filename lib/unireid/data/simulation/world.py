@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from unireid.data.simulation.captions import describe
 from unireid.data.simulation.drawing import Camera, invent_camera, photograph
-from unireid.data.simulation.people import Person, invent_look, invent_person, shaded, traits
+from unireid.data.simulation.people import Person, invent_look, invent_person, traits
 from unireid.data.spreadsheet import read_spreadsheet
 from unireid.files import digest, replacing, source_digest
 from unireid.settings import Settings, Share
@@ -32,7 +32,8 @@ class Site(Settings):
 
 
 class SimulatedSet(Settings):
-    people: dict[Annotated[str, Field(pattern=r"^\w+$")], PositiveInt]  # by site: its first so many people
+    people: dict[Annotated[str, Field(pattern=r"^\w+$")], PositiveInt]  # how many from each site
+    first: NonNegativeInt = 0  # the number of its first person at each site
     pictures: PositiveInt  # of each person
     cameras: PositiveInt = 1  # that see each person, at most
     captions: NonNegativeInt = 0  # of each picture
@@ -78,7 +79,7 @@ class World(Settings):
         ]
         folder = parent / f"{name}-{digest(recipe)}"
         parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(parent / ".lock"):
+        with FileLock(parent / f".{name}.lock"):
             if not folder.exists():
                 with replacing(folder) as draft:
                     draft.mkdir()
@@ -87,7 +88,7 @@ class World(Settings):
 
     def _draw(self, name: str, folder: Path) -> Iterator[dict[str, Any]]:
         spec = self.sets[name]
-        people = [(site, number) for site in sorted(spec.people) for number in range(spec.people[site])]
+        people = [(site, spec.first + n) for site in sorted(spec.people) for n in range(spec.people[site])]
         cameras = {site: self._cameras(site) for site in spec.people}
         last_seen: dict[tuple[str, int], tuple[Person, np.ndarray]] = {}
         stream = "dial" if name in self.dial else name  # Its stops share their split and cameras.
@@ -129,10 +130,7 @@ class World(Settings):
 
     def _cameras(self, site: str) -> list[Camera]:
         rng = self._chance(site, "cameras")
-        backdrop = shaded(rng, (140, 145, 140), 30)
-        return [
-            invent_camera(backdrop, self.sites[site].harshness, rng) for _ in range(self.sites[site].cameras)
-        ]
+        return [invent_camera(self.sites[site].harshness, rng) for _ in range(self.sites[site].cameras)]
 
     def _chance(self, *place: str | int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *(zlib.crc32(str(part).encode()) for part in place)])

@@ -15,7 +15,8 @@ def kept_patches(model: ReidModel, picture: np.ndarray) -> np.ndarray:
     # A CNN's grid follows from its stride, which only the number of cells gives away.
     divisors = (rows for rows in range(1, cells + 1) if cells % rows == 0)
     rows = min(divisors, key=lambda rows: abs(rows**2 / cells - height / width))
-    return _is_top(attention, model.kept(cells)).reshape(rows, -1)
+    is_striped = model.spec.image.library == "unireid"
+    return _is_top(attention, model.kept(cells)).reshape(cells if is_striped else rows, -1)
 
 
 def kept_words(model: ReidModel, text: str) -> list[tuple[str, bool]]:

@@ -1,0 +1,78 @@
+"""What the paper's argument assumes about people and captions, measured on a simulated world's val people.
+
+None is a contrast between arms, so a world can be built to meet them without being tuned to a verdict.
+"""
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import balanced_accuracy_score
+from torch import nn
+
+from unireid.data.attributes import attributes
+from unireid.data.benchmarks import Benchmark
+from unireid.data.catalog import Catalog
+from unireid.data.pictures import read_pictures
+from unireid.data.simulation.people import DESCRIBED, PASSING
+from unireid.metrics import evaluate
+from unireid.models.model import ReidModel
+from unireid.models.specs import ImageSpec
+from unireid.models.towers import ImageTower
+
+PROBE_STEPS, PROBE_BATCH, PROBE_RATE = 200, 64, 5e-3
+
+
+def descriptions(data: Catalog, benchmark: Benchmark) -> np.ndarray:
+    """A number for each gallery picture, equal where all the lasting traits that captions name are."""
+    traits = attributes(data, benchmark.name, benchmark.gallery)
+    return traits.groupby(DESCRIBED).ngroup().to_numpy()
+
+
+def look_alike_share(person: pd.Series, description: np.ndarray) -> float:
+    """The percentage of people who share their description with someone else."""
+    return 100 * pd.Series(description).groupby(person.to_numpy()).first().duplicated(keep=False).mean()
+
+
+def look_alike_accuracy(rows: np.ndarray, person: pd.Series, description: np.ndarray) -> float:
+    """How often, in percent, a picture is nearer to another of its person than to one of a look-alike."""
+    is_same = (codes := pd.factorize(person)[0])[:, None] == codes
+    partners, rivals = is_same & ~np.eye(len(rows), dtype=bool), ~is_same & (description[:, None] == description)
+    shares = [
+        (cosines[partner, None] > cosines[rival]).mean()
+        for cosines, partner, rival in zip(rows @ rows.T, partners, rivals, strict=True)
+        if partner.any() and rival.any()
+    ]
+    return 100 * float(np.mean(shares)) if shares else np.nan
+
+
+def visibility(spec: ImageSpec, data: Catalog, benchmark: Benchmark) -> pd.Series:
+    """For each thing that comes and goes, the balanced accuracy of this trunk when it is taught to see it."""
+    tables = data.training([benchmark.name]), benchmark.gallery
+    pixels, held_out = (read_pictures(table["path"].tolist(), spec.size) for table in tables)
+    labels, truth = (attributes(data, benchmark.name, table)[PASSING] == "yes" for table in tables)
+    present = torch.tensor(labels.to_numpy(np.float32))
+    loss = nn.BCEWithLogitsLoss(pos_weight=(1 - present).sum(dim=0) / present.sum(dim=0).clamp(min=1))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        tower = ImageTower(spec)
+        head = nn.Linear(tower.dim, len(PASSING))
+        optimiser = torch.optim.AdamW([*tower.parameters(), *head.parameters()], fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, PROBE_RATE, PROBE_STEPS)
+        for rows in torch.randint(len(pixels), (PROBE_STEPS, PROBE_BATCH)):
+            optimiser.zero_grad()
+            loss(head(tower(pixels[rows]).pooled), present[rows]).backward()
+            optimiser.step()
+            schedule.step()
+    with torch.no_grad():
+        found = pd.DataFrame(head(tower.eval()(held_out).pooled).numpy() > 0, columns=PASSING)
+    known = [name for name in PASSING if truth[name].nunique() == 2]
+    return pd.Series({name: 100 * balanced_accuracy_score(truth[name], found[name]) for name in known})
+
+
+def times_chance(model: ReidModel, benchmark: Benchmark) -> float:
+    """The model's T2I mAP, over that of a random ranking."""
+    query, gallery = benchmark.query, benchmark.gallery
+    rows = model.embed_texts(query["caption"]), model.embed_images(gallery["path"], "t2i")
+    drawn = map(np.random.default_rng(0).standard_normal, (part.shape for part in rows))
+    labels = query["identity"], gallery["identity"]
+    return evaluate(*rows, *labels).map / evaluate(next(drawn), next(drawn), *labels).map

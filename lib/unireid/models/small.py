@@ -1,0 +1,111 @@
+"""Our own pair of towers for simulated people, small enough to train in seconds on one core.
+
+Their pretrained weights play CLIP's part: image and text start out aligned. scripts/pretrain.py makes them.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, pad
+
+from unireid.errors import UserError
+from unireid.models.features import Features, likeness, require_blocks
+from unireid.models.specs import ImageSpec, TextSpec
+from unireid.models.tokenizer import WordTokenizer
+
+WEIGHTS = Path(__file__).with_name("small.safetensors")
+WIDTH, DIM = 64, 64
+
+
+class SmallImage(nn.Module):
+    """A CNN of three layers with no batch norm. Its tokens are horizontal stripes, 8 pixels high.
+
+    Its windows do not overlap, so each layer is one matrix product, which a CPU does far faster.
+    """
+
+    def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
+        super().__init__()
+        width, self.dim = spec.width or WIDTH, spec.dim or DIM
+        self.stem = _Windows((4, 3), 3, width // 2)
+        self.blocks = nn.Sequential(_Windows((2, 2), width // 2, width), _Residual(width, width))
+        self.top = _Stripes(spec.size[0] // 8, width, self.dim)
+        if pretrained:
+            _load(self, "image.")
+
+    def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
+        return self.top(self.blocks(self.stem(pixels.permute(0, 2, 3, 1))))
+
+    def cut(self, blocks: int) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
+        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
+        require_blocks(blocks, len(every := list(self.blocks)))
+        early = nn.Sequential(self.stem, *every[:-blocks])
+        return lambda pixels: early(pixels.permute(0, 2, 3, 1)), nn.Sequential(*every[-blocks:], self.top)
+
+
+class _Windows(nn.Linear):
+    """A convolution whose stride is its size, on cells of [batch, row, column, channel]."""
+
+    def __init__(self, size: tuple[int, int], channels: int, width: int) -> None:
+        super().__init__(size[0] * size[1] * channels, width)
+        self.size = size
+
+    def forward(self, cells: Tensor) -> Tensor:
+        (down, across), (_, height, width, _) = self.size, cells.shape
+        whole = cells[:, : height - height % down, : width - width % across]
+        windows = whole.unflatten(2, (-1, across)).unflatten(1, (-1, down)).transpose(2, 3)
+        return super().forward(windows.flatten(3)).relu()
+
+
+class _Residual(nn.Linear):
+    def forward(self, cells: Tensor) -> Tensor:
+        return cells + super().forward(cells).relu()
+
+
+class _Stripes(nn.Module):
+    """Each stripe has a linear map of its own, since height tells a black coat from black shoes."""
+
+    def __init__(self, stripes: int, width: int, dim: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm([stripes, width])
+        self.maps = nn.Parameter(torch.randn(stripes, width, dim) / (3 * stripes * width) ** 0.5)
+
+    def forward(self, cells: Tensor) -> Features:
+        strongest = max_pool2d(cells.permute(0, 3, 1, 2), (1, cells.shape[2]))[..., 0].transpose(1, 2)
+        tokens = torch.einsum("bsw,swd->bsd", self.norm(strongest), self.maps)
+        pooled = tokens.sum(dim=1)
+        return Features(pooled, tokens, likeness(tokens, pooled))
+
+
+class SmallText(nn.Module):
+    """It reads three words at a time, enough to tie a colour to a garment, and keeps each feature's peak."""
+
+    def __init__(self, spec: TextSpec, pretrained: bool) -> None:
+        super().__init__()
+        width, self.dim = spec.width or WIDTH, spec.dim or DIM
+        self.words = nn.Embedding(WordTokenizer.SIZE, width // 2)
+        self.window, self.projection = nn.Linear(3 * (width // 2), 2 * width), nn.Linear(2 * width, self.dim)
+        if pretrained:
+            _load(self, "text.")
+        self.words.requires_grad_(not spec.frozen_words)
+
+    def forward(self, ids: Tensor, present: Tensor) -> Features:
+        words = pad(self.words(ids) * present[..., None], (0, 0, 1, 1))
+        windows = torch.cat([words[:, :-2], words[:, 1:-1], words[:, 2:]], dim=2)
+        states = self.window(windows).relu() * present[..., None]
+        peaks = states.max(dim=1).values
+        attention = states.detach().sum(dim=2) / (peaks.detach().sum(dim=1, keepdim=True) + 1e-8)
+        return Features(self.projection(peaks), self.projection(states), attention.float())
+
+
+def _load(trunk: nn.Module, prefix: str) -> None:
+    weights = load_file(WEIGHTS)
+    try:
+        trunk.load_state_dict({name: weights[prefix + name] for name in trunk.state_dict()})
+    except RuntimeError:
+        raise UserError(
+            f"The pretrained small towers have width {WIDTH} and dim {DIM}, and take pictures 48 pixels "
+            f"high. For another shape, give the {prefix[:-1]} tower `pretrained: false`."
+        ) from None
