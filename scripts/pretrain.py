@@ -16,8 +16,10 @@ RECIPE = {
     "frozen": False,
     "loss": {"name": "info_nce"},
     "heads": {"token_dim": 0},
-    "optimiser": {"image_rate": 4e-3, "text_rate": 4e-3},
-    "epochs": 4,
+    "optimiser": {"image_rate": 1e-2, "text_rate": 1e-2},
+    "epochs": 8,
+    "batch": 128,
+    "image_augmentation": {"shift": 1},
     "views": None,
     "divide_from": None,
 }

@@ -20,6 +20,9 @@ def golden(name):
 
 HOSTILE = r"<img src=x onerror=alert(1)> $\frac$"
 HOSTILE_NAME = HOSTILE.replace("\\", "")  # In a list of pictures, a backslash starts a folder.
+# As changes to smoke's image tower.
+CNN = {"library": "timm", "name": "resnet10t", "width": 8, "layers": 3, "dim": 16}
+VIT = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "layers": 2}
 KINDS = ["retext", "dynamix", "frozen", "trained", "joint"]
 
 

@@ -61,7 +61,7 @@ def test_a_refusal_takes_little_memory(tmp_path, kind):
 
 
 def test_aliases_below_the_limit_work():
-    assert load_profile("demo").world.sets["sim_change_33"].val == 100
+    assert load_profile("demo").world.sets["sim_change_50"].val == 50
 
 
 def test_a_huge_picture_is_refused_from_its_header(tmp_path, monkeypatch):

@@ -3,13 +3,18 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from unireid import UserError
+from unireid.data import read_dataset
+from unireid.data.augment import ERASED, ImageAugmentation, draw
+from unireid.data.pictures import read_pictures
 from unireid.data.sampling import BatchShape, PersonSampler
 from unireid.data.simulation.captions import describe
 from unireid.data.simulation.people import Look, invent_person
 from unireid.study import TARGET
 from unireid.study.profiles import load_profile
+from unireid.study.results import SAW_TARGET
 
 
 def table_of(sizes):
@@ -31,6 +36,25 @@ def test_impossible_batches_are_refused():
         PersonSampler(table_of([4, 4, 4]), BatchShape(size=16, per_person=4))
 
 
+@given(st.integers(0, 999), st.integers(0, 12))
+def test_augmentation_flips_and_crops_as_pillow_does(seed, shift):
+    rng = np.random.default_rng(seed)
+    pixels, draws = rng.integers(100, size=(1, 16, 8, 3), dtype=np.uint8), draw(1, rng)
+    found = ImageAugmentation(shift=shift, erase=0.5)(pixels, draws)[0].permute(1, 2, 0).numpy()
+    picture = Image.fromarray(pixels[0, :, ::-1] if draws[0, 0] < 0.5 else pixels[0])
+    left, top = (draws[0, 3:5] * (2 * shift + 1)).astype(int) - shift
+    expected = np.asarray(picture.crop((left, top, left + 8, top + 16)))
+    is_erased = (found == ERASED).all(axis=2)
+    assert (found == expected)[~is_erased].all() and (draws[0, 5] < 0.5 or not is_erased.any())
+
+
+def test_a_tiny_picture_is_read_again_once_its_file_changes(tmp_path):
+    for shade in (10, 200):
+        Image.new("RGB", (8, 16), (shade,) * 3).save(tmp_path / "new.bmp")
+        (tmp_path / "new.bmp").replace(tmp_path / "a.bmp")
+        assert (read_pictures([tmp_path / "a.bmp"], (16, 8)) == shade).all()
+
+
 def test_no_test_or_validation_person_is_trained_on(open_study, real_root, real_profile):
     study = open_study(profile=real_profile, data_root=real_root)
     arm = study.stage2(study.stage1())
@@ -38,7 +62,7 @@ def test_no_test_or_validation_person_is_trained_on(open_study, real_root, real_
     market = {int(person.split("/")[1]) for person in run.trained_on["person"] if person.startswith("market")}
     assert market == {1, *range(4, 11)}
     assert study.data.removed()["people removed"].to_dict() == {"market1501": 2, "cuhk_pedes": 2}
-    assert set(results.scores["marks"]) == {"v15.09.15; subset", "subset"}
+    assert set(results.scores["marks"]) == {f"v15.09.15; subset; {SAW_TARGET}", f"subset; {SAW_TARGET}"}
     photo, text = (set(benchmark.query["person"]) for benchmark in study.data.benchmarks["val"])
     assert (photo, text) == ({"market1501/2"}, {"market1501/2", "cuhk01/6"})
 
@@ -84,7 +108,7 @@ def test_missing_data_is_named_with_its_source_and_layout(open_study, real_root,
 
 def test_the_world_depends_on_its_own_seed_alone(tmp_path):
     def drawn(world, folder):
-        table = world.table("sim_witness", tmp_path / folder)
+        table = read_dataset(world.labels("sim_witness", tmp_path / folder))
         return table["captions"].tolist(), np.fromfile(table["path"][0], dtype=np.uint8).tolist()
 
     world = load_profile("smoke").world

@@ -137,7 +137,7 @@ def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
     size = model.spec.image.size
     cells, pixels = kept_patches(model, read_picture(path, size)), read_pictures([path], size)
     marked = model.image(pixels).tokens[0, cells.ravel()]
-    assert cells.shape == model.spec.image.grid
+    assert cells.shape == (size[0] // 8, 1)
     assert torch.allclose(marked.sum(dim=0), model.see(pixels)[0, 1:].sum(dim=0), atol=1e-5)
     assert kept_words(model, "a red coat") == [("a", True), ("red", True), ("coat", True)]
     assert "".join(word for word, _ in kept_words(model, "红色 née")) == "红色née"

@@ -146,6 +146,18 @@ def test_a_falling_cosine_is_a_growing_conflict(slope, verdict):
     assert set(conflict.trend(measured)["the conflict"]) == {verdict}
 
 
+def test_two_models_give_a_slope_and_no_interval():
+    angles = [(x, name, "all", -x, 0) for x in (0, 1) for name in conflict.TASK_PAIRS]
+    effects = [
+        (x, *tasks, x, 0) for x in (0, 1) for tasks in (("caption", "identity"), ("identity", "caption"))
+    ]
+    measured = conflict.Measured(
+        pd.DataFrame(angles, columns=["model", "comparison", "layer", "cosine", "seed"]),
+        pd.DataFrame(effects, columns=["model", "step on", "held-out loss", "change", "seed"]),
+    )
+    assert conflict.trend(measured)["slope"].tolist() == ["-1.000", "-1.000", "+1.000", "+1.000"]
+
+
 def test_a_probe_cannot_pass_by_knowing_the_person():
     rng = np.random.default_rng(0)
     person = pd.Series(np.arange(120).repeat(6))

@@ -21,6 +21,7 @@ from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.models.storage import save
 from unireid.models.tokenizer import Tokenizer
+from unireid.models.towers import ImageTower
 
 MISC = golden("rde_misc")
 CLIP = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "pretrained": False, "width": 16, "layers": 2}
@@ -102,7 +103,7 @@ def test_opened_clip_towers_agree_with_open_clip():
     torch.testing.assert_close(found.attention, attention[[0, 1], ids.argmax(dim=1)])
 
 
-@pytest.fixture(params=["open_clip", "timm", "transformers"])
+@pytest.fixture(params=["open_clip", "timm", "transformers", "unireid"])
 def model(request, tmp_path):
     """Tiny towers of each library. The transformers ones come from folders that stand for the hub."""
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "coat"]
@@ -117,6 +118,7 @@ def model(request, tmp_path):
     bert = {"library": "transformers", "name": str(tmp_path / "hub/bert")}
     image, text = {
         "open_clip": (CLIP, CLIP),
+        "unireid": 2 * ({"library": "unireid", "name": "small"},),
         "timm": (
             {"library": "timm", "name": "resnet18", "layers": 1, "dim": 8, "neck": True},
             bert | {"pooling": "max"},
@@ -152,6 +154,17 @@ def test_odd_captions_give_unit_rows_whatever_shares_their_batch(model):
     for ids in tokenizer(CAPTIONS):
         assert (ids == tokenizer.end).sum() == 1 and ids[ids != PAD][-1] == tokenizer.end
     assert tokenizer.share_cut(CAPTIONS) == 2 / 7
+
+
+def test_a_letter_of_several_tokens_is_spelt_once():
+    assert "".join(Tokenizer(TextSpec(**CLIP)).spelt("红色 née")) == "红色née"
+
+
+def test_the_pretrained_small_towers_name_a_cure_that_works():
+    spec = ImageSpec(library="unireid", name="small", size=(96, 48))
+    with pytest.raises(UserError, match="pretrained: false"):
+        ImageTower(spec)
+    assert ImageTower(spec.but(pretrained=False))(torch.zeros(1, 3, 96, 48)).tokens.shape == (1, 12, 64)
 
 
 def test_text_augmentation_has_rdes_rates_and_spares_the_ends():

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -12,6 +14,7 @@ import pytest
 
 from unireid.cli import main
 from unireid.study import runner, side_by_side
+from unireid.study.kernel import Kernel
 
 NOTEBOOKS = runner.chosen_notebooks([])
 CLAIMS = [
@@ -24,6 +27,7 @@ CLAIMS = [
     "4.3c",
     "4.4a",
     "4.4b",
+    "ablation",
     "4.5a",
     "4.5b",
     *(f"4.6{x}" for x in "abcde"),
@@ -103,14 +107,39 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     assert page.index('id="scorecard"') < page.index("<img") and page.count("<section") == len(NOTEBOOKS)
     assert page.count("<img") == len(list(finished.glob("figures/*.png")))
     assert not re.search(r'(src|href)="(?!data:|#)|<script', page)
-    assert "leave out training noise" in page
+    assert "leave out training noise" in page and not re.search(r"(?i)± nan", page)
+    assert "built to meet the paper" in page and "These premises FAIL here" in page
 
 
-def test_later_runs_were_trained_beside_the_notebooks(finished):
+def test_compared_arms_are_whole_clean_and_equally_long(finished):
+    card = pd.read_csv(finished / "tables/scorecard.csv", dtype=str, keep_default_na=False).set_index("id")
+    assert len(card.loc["ablation"]) == 7
+    assert "test people" not in "".join(card.loc[["4.6d", "4.6e"], "note"])
+    ours, rde = re.findall(r"(\d+ \+ \d+) steps", card.loc["4.1", "budgets"])
+    assert ours == rde
+    premises = pd.read_csv(finished / "tables/00_premises.csv")
+    assert list(premises)[:4] == ["premise", "measured", "needed", "holds"] and len(premises) == 8
+
+
+def test_a_notebook_starts_with_no_variable_of_the_last(tmp_path):
+    kernel, metadata = Kernel(), nbformat.read(NOTEBOOKS[0], 4).metadata
+    codes = [
+        "import os; left = 1; os.chdir('..')",
+        f"assert 'left' not in globals(); import os; assert os.getcwd() == {str(Path.cwd())!r}",
+    ]
+    with closing(kernel):
+        for code in codes:
+            notebook = nbformat.v4.new_notebook(metadata=metadata, cells=[nbformat.v4.new_code_cell(code)])
+            nbformat.write(notebook, tmp_path / "in.ipynb")
+            assert kernel.execute(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}) is None
+            kernel.forget()
+
+
+def test_runs_were_trained_beside_the_notebooks(finished):
     trained_inside = [
         file.name[:2] for file in sorted(finished.glob("*.ipynb")) if "seed 0:" in file.read_text()
     ]
-    assert trained_inside == ["00"]
+    assert trained_inside == []
 
 
 def test_scores_reach_the_terminal_after_training_too(finished, capsys):
@@ -138,7 +167,9 @@ def test_a_failed_notebook_is_named_and_the_others_still_run(finished, tmp_path,
     folder = shutil.copytree(finished, tmp_path / "smoke")
     (folder / "figures/05_bars.png").unlink()
     assert study(tmp_path) == 1
-    assert re.search(r"00_broken.ipynb failed in cell \[\d\], `raise KeyError.*lost", capfd.readouterr().err)
+    printed = capfd.readouterr()
+    assert re.search(r"00_broken.ipynb failed in cell \[\d\], `raise KeyError.*lost", printed.err)
+    assert re.search(r"(?s)Scorecard.*4\.1 .*lab h .*Report: ", printed.out)
     assert (folder / "figures/05_bars.png").exists()
     assert "&lt;b&gt;lost" in (folder / "report.html").read_text()
     assert len(pd.read_csv(folder / "results.csv")) == len(pd.read_csv(finished / "results.csv"))
@@ -160,7 +191,7 @@ def test_plain_papermill_plans_and_refuses_a_typo(tmp_path):
         "true",
     ]
     assert papermill(NOTEBOOKS[0], tmp_path, *options).returncode == 0
-    assert "4 to train" in (tmp_path / "out.ipynb").read_text() and not (tmp_path / "smoke/runs").exists()
+    assert "6 to train" in (tmp_path / "out.ipynb").read_text() and not (tmp_path / "smoke/runs").exists()
     typo = papermill(NOTEBOOKS[0], tmp_path, "-p", "profle", "paper")
     assert typo.returncode and "There is no parameter profle" in typo.stderr
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import unireid
-from conftest import same_weights
+from conftest import CNN, VIT, same_weights
 from unireid import UserError
 from unireid.data.pictures import read_pictures
 from unireid.search import build_index, open_index
@@ -13,7 +13,6 @@ from unireid.study import serving_costs
 from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom
 from unireid.training.loop import train
 
-CNN = {"library": "timm", "name": "resnet10t", "width": 8, "layers": 3, "dim": 16}
 SOURCE = """
 from unireid.training import Stage2Objective
 SCALE = 2
@@ -38,7 +37,7 @@ class Tidy(Stage1Objective):
         return super().forward(batch) | {"tidy": self.online.neck.weight.square().mean()}
 
 
-@pytest.mark.parametrize("image", [{}, CNN], ids=["transformer", "cnn"])
+@pytest.mark.parametrize("image", [{}, VIT, CNN], ids=["small", "transformer", "cnn"])
 def test_a_branch_learns_for_text_and_leaves_photo_queries_bit_for_bit(shared_study, image, tmp_path):
     run = shared_study.train(shared_study.stage2(shared_study.stage1(image=image), heads={"branch": 1}))
     model, paths = run.model, shared_study.data.benchmark("t2i").gallery["path"].tolist()
@@ -49,7 +48,9 @@ def test_a_branch_learns_for_text_and_leaves_photo_queries_bit_for_bit(shared_st
     assert not torch.allclose(*(features.pooled for features in model.look(pixels, True)))
 
     passes = []
-    first = next(part for part in model.image.modules() if isinstance(part, torch.nn.Conv2d))
+    first = next(
+        part for part in model.image.modules() if isinstance(part, torch.nn.Conv2d | torch.nn.Linear)
+    )
     first.register_forward_hook(lambda *_: passes.append(1))
     both = model.embed_pixels(pixels)
     assert len(passes) == 1 and np.array_equal(both["i2i"], run.start.model.embed_images(paths))

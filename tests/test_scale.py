@@ -14,13 +14,14 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conftest import KINDS, arm_of, put_captions, put_pictures, same_weights
+from conftest import KINDS, VIT, arm_of, put_captions, put_pictures, same_weights
 from unireid import UserError, metrics
 from unireid.cli import main
 from unireid.data import catalog, index
 from unireid.data.sampling import BatchShape, PersonSampler, a_few_of_each
 from unireid.data.shared import Decoded
 from unireid.models.specs import TextSpec
+from unireid.models.towers import ImageTower
 from unireid.models.trunks import TransformersText
 from unireid.speed import inputs, scale, scoring, stage2
 from unireid.study import LARGE
@@ -154,12 +155,12 @@ def bert(tmp_path):
     return TextSpec(library="transformers", name=str(tmp_path), pretrained=False)
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "bert"])
+@pytest.mark.parametrize("kind", [*KINDS, "bert", "clip"])
 def test_a_step_reads_nothing_back_from_the_device(shared_study, build, bert, tmp_path, monkeypatch, kind):
     """Tensors on the meta device have no values, so any step that looks at one fails."""
-    objective = build(
-        shared_study.stage1(text=bert) if kind == "bert" else arm_of(shared_study, kind)
-    ).train()
+    towers = {"bert": {"text": bert}, "clip": {"image": VIT, "text": VIT}}
+    objective = build(shared_study.stage1(**towers[kind]) if kind in towers else arm_of(shared_study, kind))
+    objective.train()
     objective.prepare(tmp_path)
     objective.start_epoch(0)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
@@ -168,12 +169,12 @@ def test_a_step_reads_nothing_back_from_the_device(shared_study, build, bert, tm
     assert terms and all(term.is_meta for term in terms.values())
 
 
-def test_attention_is_fused_wherever_it_is_not_read(bert, two_stage, monkeypatch):
+def test_attention_is_fused_wherever_it_is_not_read(bert, shared_study, monkeypatch):
     fused, calls = torch.nn.functional.scaled_dot_product_attention, []
     monkeypatch.setattr(
         torch.nn.functional, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or fused(*a, **k)
     )
-    two_stage.model.image(torch.zeros(1, 3, 32, 16))
+    ImageTower(shared_study.profile.image.but(**VIT))(torch.zeros(1, 3, 32, 16))
     assert len(calls) == 2
     tower, ids = TransformersText(bert, False, None).eval(), torch.tensor([[2, 5, 6, 3], [2, 7, 3, 0]])
     found = tower(ids, ids != 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import unireid
 from unireid import UserError
@@ -75,7 +76,7 @@ def test_a_run_is_trained_again_if_its_start_has_other_weights(open_study, monke
     monkeypatch.setattr(Stage1Objective, "after_step", lambda _: None)
     assert (study.run(arms).averages != before).all(axis=None)
     run = study.train(arms["ours"])
-    assert run.model.image.trunk.net.proj.equal(run.start.model.image.trunk.net.proj)
+    assert run.model.image.trunk.top.maps.equal(run.start.model.image.trunk.top.maps)
 
 
 def test_part_of_a_nested_setting_leaves_the_rest(tmp_path):
@@ -127,6 +128,18 @@ def test_scores_say_what_made_them(open_study):
         seconds = sum(study.train(arm, seed).record["seconds"] for arm in (first, second))
         assert made.loc[seed, "training_seconds"] == round(seconds)
     assert f"torch {version('torch')}" in made.loc[0, "versions"] and "bf16" in made.loc[0, "hardware"]
+
+
+def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
+    def estimate():
+        study = open_study(overrides={"pace.yardstick": 2.0})
+        return study.plan_of({"ours": study.stage1()})["seconds"].item()
+
+    torch.manual_seed(0)
+    assert estimate() > 0 and torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(0))
+    for seconds, expected in ((2.0, 0.8), (6.0, 2.4)):  # 6 steps of 0.05 s, and 0.5 s for the run
+        monkeypatch.setattr(runs, "yardstick", lambda *_, seconds=seconds: seconds)
+        assert estimate() == pytest.approx(expected)
 
 
 def test_newer_results_are_left_alone(open_study):

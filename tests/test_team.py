@@ -71,7 +71,7 @@ def test_the_study_command_trains_on_two_processes(tmp_path, capsys):
     options = ["--profile", "smoke", "--only", "04", "--device", "cpu", "--out", str(tmp_path)]
     assert main(["study", *options, "--processes", "2", "--train-only"]) == 0
     records = [json.loads(file.read_text()) for file in tmp_path.glob("smoke/runs/*/run.json")]
-    assert [record["processes"] for record in records] == [2] * 9
+    assert [record["processes"] for record in records] == [2] * 16
     assert main(["study", *options, "--dry-run"]) == 0 and "0 runs to train" in capsys.readouterr().out
 
 

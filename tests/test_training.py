@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from conftest import arm_of, golden, same_weights
+from conftest import CNN, arm_of, golden, same_weights
+from unireid.data.pictures import read_pictures
 from unireid.errors import DivergedError
+from unireid.study.profiles import load_profile
 from unireid.study.scoring import score
 from unireid.training.arms import Stage2Recipe, Weights
 from unireid.training.division import clean_pairs
@@ -41,18 +43,18 @@ def test_each_term_alone_trains_the_encoder(shared_study, build, term):
     terms = objective(objective.batches[0, 0])
     objective.backward(terms)
     assert list(terms) == [term]
-    assert objective.online.trunk.net.conv1.weight.grad.any()
+    assert objective.online.trunk.stem[1].weight.grad.any()
     assert all(parameter.grad is None for parameter in objective.model.image.parameters())
 
 
 def test_the_kept_encoder_is_the_moving_average(shared_study, build, tmp_path):
     objective = build(shared_study.stage1(epochs=1, steps=1, momentum=0.75))
-    before = objective.online.trunk.net.proj.detach().clone()
+    before = objective.online.trunk.top.maps.detach().clone()
     train(objective, tmp_path / "checkpoint")
-    after = objective.online.trunk.net.proj
+    after = objective.online.trunk.top.maps
     assert not torch.equal(before, after)
     torch.testing.assert_close(
-        objective.model.image.trunk.net.proj, 0.75 * before + 0.25 * after, atol=1e-7, rtol=0
+        objective.model.image.trunk.top.maps, 0.75 * before + 0.25 * after, atol=1e-7, rtol=0
     )
 
 
@@ -67,6 +69,69 @@ def test_frozen_photo_embeddings_stay_bit_for_bit(open_study, store_gib):
     assert same_weights(frozen.model.image, frozen.start.model.image)
     np.testing.assert_array_equal(frozen.model.embed_images(paths), frozen.start.model.embed_images(paths))
     assert not frozen.validation["drift"].any() and trained.validation["drift"].iloc[-1] > 0
+
+
+def test_unfreezing_changes_gradients_only(shared_study):
+    first, paths = shared_study.stage1(image=CNN), shared_study.data.benchmark("i2i").gallery["path"]
+    before = shared_study.train(first).model.embed_images(paths)
+    still = {"image_rate": 1e-12}
+    unfrozen = shared_study.train(shared_study.stage2(first, frozen=False, optimiser=still)).model
+    assert unfrozen.spec.image.neck
+    np.testing.assert_allclose(unfrozen.embed_images(paths), before, atol=1e-5)
+
+    branched = shared_study.train(shared_study.stage2(first, heads={"branch": 2}, optimiser=still)).model
+    for_text, for_photos = branched.look(read_pictures(paths, first.image.size), True)
+    torch.testing.assert_close(for_text.pooled, for_photos.pooled, atol=1e-4, rtol=1e-4)
+
+
+def test_the_statistics_only_control_moves_no_weight_and_is_scored_itself(shared_study):
+    run = shared_study.train(shared_study.stage2(shared_study.stage1(image=CNN), adapt_statistics=True))
+    after, before = run.model.image, run.start.model.image
+    assert all(map(torch.equal, after.parameters(), before.parameters()))
+    assert not torch.equal(after.neck.running_mean, before.neck.running_mean)
+    assert run.encoder is run and run.validation["drift"].iloc[-1] > 1e-3
+
+
+def test_rde_with_no_start_learns_its_statistics(shared_study):
+    assert shared_study.train(shared_study.stage2(frozen=False)).model.image.neck.running_mean.any()
+
+
+@pytest.mark.parametrize("views", [2, None])
+def test_frozen_and_trained_encoders_see_the_same_pictures(shared_study, build, views):
+    arm = shared_study.stage2(shared_study.stage1(), views=views)
+    frozen, trained = (build(arm.but(frozen=each)).batches for each in (True, False))
+    versions = set()
+    for key in ((epoch, step) for epoch in range(8) for step in range(len(frozen))):
+        batch = trained[key]
+        assert torch.equal(batch["pixels"], frozen[key]["pixels"])
+        versions |= {each.numpy().tobytes() for each in batch["pixels"][trained.picture[batch["pairs"]] == 0]}
+    assert len(versions) == 2 if views else len(versions) > 2
+
+
+@pytest.mark.parametrize("name", ["smoke", "demo", "laptop", "paper"])
+def test_every_profile_gives_rivals_equal_steps_and_equal_loss_sizes(shared_study, build, name):
+    profile = load_profile(name)
+    assert profile.unstarted_factor == 1
+    balance = {"triplet_factor": profile.stage1.triplet_factor, "loss": profile.stage1.loss}
+    iam, tal = (build(shared_study.stage1(**balance).but(loss={"name": loss})) for loss in ("iam", "tal"))
+    assert tal.weight("matching") == pytest.approx(profile.stage1.loss.scale * iam.weight("matching"))
+
+
+def test_stage_2_learns_text_retrieval_well_above_chance(open_study):
+    target = {"people": {"plaza": 260}, "val": 60, "detail": 0.9}
+    study = open_study(overrides={"world.sets.sim_witness": target})
+    rates = {"name": "adamw", "eps": 1e-8, "image_rate": 1e-2, "text_rate": 1e-2, "new_rate": 1e-2}
+    plain = {"optimiser": rates, "image_augmentation": {"erase": 0, "grey": 0}}
+    first = study.stage1(multi_camera=["sim_witness"], captioned=(), steps=40, batch={"size": 32}, **plain)
+    second = study.stage2(first, epochs=8, batch=64, loss={"tau": 0.05}, divide_from=None, watches=1, **plain)
+    untrained, trained = study.train(second).validation["val_t2i"]
+    assert untrained < 10 and trained > 20  # A random ranking of 60 people scores about 6.
+
+
+def test_reconstruction_can_skip_steps(shared_study):
+    losses = shared_study.train(shared_study.stage1(reconstruction={"every": 2})).losses
+    assert losses["reconstruction"].notna().tolist() == [True, False, True] * 2
+    assert losses["matching"].notna().all()
 
 
 def test_scoring_and_the_noise_pass_leave_modes_and_buffers_alone(shared_study, build):
@@ -94,8 +159,7 @@ def test_a_feature_that_all_captions_share_is_not_blown_up_at_test_time(open_stu
 
 
 def test_the_store_gives_the_live_encoders_losses(shared_study, build, tmp_path):
-    plain = dict.fromkeys(["flip", "shift", "erase", "blur", "grey"], 0)
-    arm = shared_study.stage2(shared_study.stage1(), image_augmentation=plain, precision="fp32")
+    arm = shared_study.stage2(shared_study.stage1(), precision="fp32")
     stored, live = build(arm), build(arm.but(store_gib=0))
     for objective in (stored, live):
         objective.prepare(tmp_path)

@@ -1,7 +1,7 @@
 """A profile's data sets, and the rule for who may be trained on."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,6 +17,7 @@ from unireid.data.manifests import Edition, Manifest, manifest
 from unireid.data.readers import read_folder
 from unireid.data.roles import Roles
 from unireid.data.simulation.world import World
+from unireid.data.spreadsheet import read_spreadsheet
 from unireid.errors import UserError
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
@@ -47,6 +48,10 @@ class Catalog:
     def is_simulated(self, name: str) -> bool:
         return self.world is not None and name in self.world.sets
 
+    @property
+    def is_all_simulated(self) -> bool:
+        return all(map(self.is_simulated, self.roles.names))
+
     def missing(self, names: Iterable[str]) -> dict[str, str]:
         """For each of these data sets that is not there, where to get it and how to lay it out."""
         real = [manifest(name) for name in names if not (self.is_simulated(name) or name in self._datasets)]
@@ -62,8 +67,8 @@ class Catalog:
     def dataset(self, name: str) -> Dataset:
         if name not in self._datasets:
             if self.world and self.is_simulated(name):
-                table = sampled(self.world.table(name, self.folder), self.roles.at_most.get(name))
-                self._datasets[name] = Dataset(indexed(table, name, self.folder), ("simulated",))
+                table = _simulated(self.world.labels(name, self.folder), name, self.roles.at_most.get(name))
+                self._datasets[name] = Dataset(table.copy(deep=False), ("simulated",))
             else:
                 self._datasets[name] = self._real(name)
         return self._datasets[name]
@@ -220,6 +225,14 @@ class Catalog:
         table = sampled(table, self.roles.at_most.get(known.name))
         _require_files(known.name, table)
         return table
+
+
+@lru_cache(32)
+def _simulated(labels: Path, name: str, most: int | None) -> pd.DataFrame:
+    """Its folder is named for what it holds, so every notebook of a process can share one reading."""
+    table = read_spreadsheet(labels)
+    table = sampled(table.assign(person=table["identity"], video=table["camera"]), most)
+    return indexed(table, name, labels.parents[1])
 
 
 def _require_files(name: str, table: pd.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """Batches of a few pictures each of several people."""
 
+from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
@@ -47,16 +48,19 @@ class PersonSampler(Shared):
             )
 
     def __call__(self, rng: np.random.Generator) -> np.ndarray:
-        return np.concatenate([self.pictures_of(person, rng) for person in self.people_for(rng)])
+        return np.array([row for person in self.people_for(rng) for row in self.pictures_of(person, rng)])
 
     def people_for(self, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self.people, self.shape.people, replace=False)
 
-    def pictures_of(self, person: int, rng: np.random.Generator) -> np.ndarray:
-        rows = rng.permutation(self.by_person[self.starts[person] : self.starts[person + 1]])
-        _, first_of_camera = np.unique(self.camera[rows], return_index=True)
-        rows = np.concatenate([rows[rng.permutation(first_of_camera)], np.delete(rows, first_of_camera)])
-        return np.resize(rows, self.shape.per_person)  # repeats pictures only if there are too few
+    def pictures_of(self, person: int, rng: np.random.Generator) -> list[int]:
+        """One from each camera comes first. Pictures repeat only if there are too few."""
+        rows = self.by_person[self.starts[person] : self.starts[person + 1]].tolist()
+        rng.shuffle(rows)
+        first_in = {self.camera[row]: row for row in reversed(rows)}
+        firsts = [first_in[camera] for camera in sorted(first_in)]
+        rng.shuffle(firsts)
+        return list(islice(cycle(firsts + [row for row in rows if row not in firsts]), self.shape.per_person))
 
 
 def a_few_of_each(group: np.ndarray, most: int | None, rng: np.random.Generator) -> np.ndarray:

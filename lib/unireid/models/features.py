@@ -16,7 +16,7 @@ class Features(NamedTuple):
     def top(self, count: int) -> Tensor:
         """The `count` tokens that the tower attends to most, the first one first."""
         index = self.attention.topk(min(count, self.attention.shape[1]), dim=1).indices
-        return self.tokens.take_along_dim(index[..., None], dim=1)
+        return self.tokens.gather(1, index[..., None].expand(-1, -1, self.tokens.shape[2]))
 
 
 NOT_A_CANDIDATE = -1.0
@@ -24,7 +24,9 @@ NOT_A_CANDIDATE = -1.0
 
 def likeness(tokens: Tensor, pooled: Tensor) -> Tensor:
     """What a CNN has in place of attention: each token's cosine with the pooled feature, moved to [0, 1]."""
-    return (1 + torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)) / 2
+    return (
+        1 + torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
+    ) / 2
 
 
 def require_blocks(wanted: int, available: int) -> None:

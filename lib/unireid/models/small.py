@@ -3,13 +3,12 @@
 Their pretrained weights play CLIP's part: image and text start out aligned. scripts/pretrain.py makes them.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d, pad
+from torch.nn.functional import pad
 
 from unireid.errors import UserError
 from unireid.models.features import Features, likeness, require_blocks
@@ -29,20 +28,27 @@ class SmallImage(nn.Module):
     def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
         super().__init__()
         width, self.dim = spec.width or WIDTH, spec.dim or DIM
-        self.stem = _Windows((4, 3), 3, width // 2)
+        self.stem = nn.Sequential(_LogLight(), _Windows((4, 3), 3, width // 2))
         self.blocks = nn.Sequential(_Windows((2, 2), width // 2, width), _Residual(width, width))
-        self.top = _Stripes(spec.size[0] // 8, width, self.dim)
+        self.top = _Stripes(spec.size[0] // 8, spec.size[1] // 6, width, self.dim)
         if pretrained:
             _load(self, "image.")
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
-        return self.top(self.blocks(self.stem(pixels.permute(0, 2, 3, 1))))
+        return self.top(self.blocks(self.stem(pixels)))
 
-    def cut(self, blocks: int) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
+    def cut(self, blocks: int) -> tuple[nn.Module, nn.Module]:
         """Two parts that share its weights. The second starts `blocks` blocks from the end."""
         require_blocks(blocks, len(every := list(self.blocks)))
-        early = nn.Sequential(self.stem, *every[:-blocks])
-        return lambda pixels: early(pixels.permute(0, 2, 3, 1)), nn.Sequential(*every[-blocks:], self.top)
+        return nn.Sequential(self.stem, *every[:-blocks]), nn.Sequential(*every[-blocks:], self.top)
+
+
+class _LogLight(nn.Module):
+    """A camera's light multiplies colours. After a logarithm it adds to them, which is quicker to learn."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        above_black = pixels.permute(0, 2, 3, 1) + 2.2  # Normalised, black is about -1.8.
+        return 2 * above_black.clamp(min=0.1).log() - 1.4
 
 
 class _Windows(nn.Linear):
@@ -65,16 +71,20 @@ class _Residual(nn.Linear):
 
 
 class _Stripes(nn.Module):
-    """Each stripe has a linear map of its own, since height tells a black coat from black shoes."""
+    """Each stripe has weights of its own, since height tells a black coat from black shoes."""
 
-    def __init__(self, stripes: int, width: int, dim: int) -> None:
+    def __init__(self, stripes: int, columns: int, width: int, dim: int) -> None:
         super().__init__()
+        # How much each column counts for each feature. At first the middle ones do, where the person is.
+        self.focus = nn.Parameter(
+            -2 * torch.linspace(-1, 1, columns)[:, None].square().repeat(stripes, 1, width)
+        )
         self.norm = nn.LayerNorm([stripes, width])
         self.maps = nn.Parameter(torch.randn(stripes, width, dim) / (3 * stripes * width) ** 0.5)
 
     def forward(self, cells: Tensor) -> Features:
-        strongest = max_pool2d(cells.permute(0, 3, 1, 2), (1, cells.shape[2]))[..., 0].transpose(1, 2)
-        tokens = torch.einsum("bsw,swd->bsd", self.norm(strongest), self.maps)
+        stripes = (cells * self.focus.softmax(dim=1)).sum(dim=2)
+        tokens = torch.einsum("bsw,swd->bsd", self.norm(stripes), self.maps)
         pooled = tokens.sum(dim=1)
         return Features(pooled, tokens, likeness(tokens, pooled))
 
@@ -106,6 +116,6 @@ def _load(trunk: nn.Module, prefix: str) -> None:
         trunk.load_state_dict({name: weights[prefix + name] for name in trunk.state_dict()})
     except RuntimeError:
         raise UserError(
-            f"The pretrained small towers have width {WIDTH} and dim {DIM}, and take pictures 48 pixels "
-            f"high. For another shape, give the {prefix[:-1]} tower `pretrained: false`."
+            f"The pretrained small towers have width {WIDTH} and dim {DIM}, and take pictures of 48 x 24. "
+            f"For another shape, give the {prefix[:-1]} tower `pretrained: false`."
         ) from None

@@ -98,8 +98,8 @@ class TextTower(nn.Module):
         """`ids` are on the host. Captions of like length run in `groups` parts, to spend less on padding."""
         lengths, device = (ids != PAD).sum(dim=1), next(self.parameters()).device
         order, longest = lengths.argsort(stable=True), int(lengths.max())
-        # On a GPU each group is another round of kernel launches, and padding is cheap.
-        chunks = order.chunk(1 if device.type == "cuda" else groups)
+        # On a GPU, or in a tiny tower, another group's calls cost more than padding does.
+        chunks = order.chunk(1 if device.type == "cuda" or self.spec.library == "unireid" else groups)
         parts = [self._encode(send(ids[rows, : int(lengths[rows[-1]])], device), longest) for rows in chunks]
         back = send(order.argsort(), device)
         pooled, tokens, attention = (
@@ -145,7 +145,9 @@ def _trunk(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
 
     if isinstance(spec, TextSpec):
         return TransformersText(spec, pretrained, saved)
-    return TimmImage(spec, pretrained) if spec.library == "timm" else TransformersImage(spec, pretrained, saved)
+    return (
+        TimmImage(spec, pretrained) if spec.library == "timm" else TransformersImage(spec, pretrained, saved)
+    )
 
 
 @contextmanager

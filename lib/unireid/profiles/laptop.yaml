@@ -54,5 +54,5 @@ stage2:
   heads: {token_dim: 512, token_ratio: 0.6}
   divide_from: 6
   watches: 2
-unstarted_factor: 2
+joint_weight: 0.3
 pace: {stage1_step: 0.36, trained_step: 0.45, frozen_step: 0.23, run: 12, photo_scores: 40, notebook: 35}

@@ -17,9 +17,10 @@ stage1:  # Reconstructed. All else is the default in training/arms.py: 100 epoch
   dynamix: {relabel_from: 10}
 stage2:  # All else is RDE's published recipe, the default in training/arms.py.
   text: {library: open_clip, name: ViT-B-16-quickgelu, pretrained: openai}
-  store_gib: 64
-# Reconstructed: the paper gives no length. One view of a million pictures takes 56 GiB.
-pretraining: {epochs: 5, optimiser: {stepwise: false}, views: 1}
+  views: null  # RDE augments afresh at every step, and a frozen arm must see the pictures that RDE sees.
+  store_gib: 64  # for those who set `views`
+pretraining: {epochs: 5, optimiser: {stepwise: false}}  # Reconstructed: the paper gives no length.
+joint_weight: 0.3
 workers: 8
 every_gpu: true
 pace: {measured: false, stage1_step: 0.3, trained_step: 0.15, frozen_step: 0.06, run: 60, photo_scores: 300, notebook: 120}

@@ -18,19 +18,11 @@ world:
     sim_witness: {people: {plaza: 32}, pictures: 2, cameras: 2, captions: 2, val: 8, test: 6}
     sim_change_0: &dial {people: {mall: 16}, pictures: 2, cameras: 2, captions: 1, val: 4, change: 0}
     sim_change_100: {<<: *dial, change: 1}
-image:
-  library: open_clip
-  name: ViT-B-16-quickgelu
-  pretrained: false
-  width: 16
-  layers: 2
-  neck: true
-  size: [32, 16]
-  patch: 8
+image: {library: unireid, name: small, pretrained: false, width: 16, dim: 16, neck: true, size: [32, 16], patch: 8}
 stage1:
   epochs: 2
   steps: 3
-  text: &text {library: open_clip, name: ViT-B-16-quickgelu, pretrained: false, width: 16, layers: 1}
+  text: &text {library: unireid, name: small, pretrained: false, width: 16, dim: 16}
   optimiser: &optimiser {image_rate: 1.0e-3, text_rate: 1.0e-3, new_rate: 1.0e-3}
   batch: {size: 8, per_person: 2}
   captioned_batch: {size: 8, per_person: 2}

@@ -35,7 +35,9 @@ def measure(device: torch.device, tiny: bool) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         table = generated_pairs(Path(folder), arm.batch)
         for way, (frozen, plain) in WAYS.items():
-            chosen = arm.but(frozen=frozen, **({"store_gib": 0, "length_groups": 1} if plain else {}))
+            chosen = arm.but(
+                frozen=frozen, **({"views": None, "length_groups": 1} if plain else {"views": 4})
+            )
             works |= {f"{way}/{part}": work for part, work in passes(chosen, table, device, plain).items()}
         times = 1000 * best_seconds(works, 20 if on_gpu else 2, device)
     result = times.set_axis(times.index.str.split("/", expand=True)).unstack().reindex(list(WAYS))

@@ -4,6 +4,7 @@ from unireid.study import conflict, paper, tables
 from unireid.study.exploring import Explorer
 from unireid.study.finetuning import finetune
 from unireid.study.notebook import NotRun, Study
+from unireid.study.premises import premises
 from unireid.study.roles import LARGE, TARGET
 from unireid.study.serving import serving_costs
 from unireid.study.verdicts import Claim, Difference
@@ -19,6 +20,7 @@ __all__ = [
     "conflict",
     "finetune",
     "paper",
+    "premises",
     "serving_costs",
     "tables",
 ]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,8 @@ class Bench:
 
     def joint(self, first: Stage1, **changes: Any) -> Joint:
         """`first`, and the stage 2 that would have followed it, at once on one trained encoder."""
-        return Joint(first=first, second=self.stage2(first, frozen=False, **changes).but(start=None))
+        second = self.stage2(first, frozen=False, **changes).but(start=None)
+        return Joint(first=first, second=second, weight=self.profile.joint_weight)
 
     def imported(self, file: str | Path, target: str, size: tuple[int, int] = OFFICIAL_SIZE) -> Stage2:
         """An official RDE or IRRA checkpoint, trained on the whole of `target`: an arm, or a start."""
@@ -131,7 +133,7 @@ class Bench:
 
     def plan_of(self, arms: Arms) -> pd.DataFrame:
         """A row for each run: whether it is cached, and what it would cost."""
-        rows, slowness = [], self.runs.slowness()
+        rows, slowness = [], cache(self.runs.slowness)
         for arm, name in self.needed(arms).items():
             row = {"arm": name, "seed": seed_of(arm), "stage": kind_of(arm), "target": target_of(arm) or ""}
             if self.missing:
@@ -142,7 +144,7 @@ class Bench:
             else:
                 seconds = self.runs.estimate(arm) + (0 if is_frozen(arm) else self.profile.pace.photo_scores)
                 rows.append(
-                    row | {"run": run.folder.name, "state": "to train", "seconds": slowness * seconds}
+                    row | {"run": run.folder.name, "state": "to train", "seconds": slowness() * seconds}
                 )
         return pd.DataFrame(rows, columns=PLAN)
 

@@ -70,6 +70,9 @@ def trend(measured: Measured) -> pd.DataFrame:
     for name, (table, column, worse) in signs.items():
         means = table.groupby(["model", "seed"])[column].mean()  # Batches of one model are no replicates.
         line = stats.linregress(means.index.get_level_values("model"), means)
+        if len(means) < 3:
+            rows[name] = f"{line.slope:+.3f}", "too few models to tell"
+            continue
         half = stats.t.ppf(0.975, len(means) - 2) * line.stderr
         way = "grows" if worse * line.slope > 0 else "shrinks"
         rows[name] = f"{line.slope:+.3f} ± {half:.3f}", way if abs(line.slope) > half else "no clear trend"

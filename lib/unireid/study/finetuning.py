@@ -30,7 +30,7 @@ from unireid.training.stage2 import Stage2Objective
 NAME = "data"
 RECIPE = "laptop"  # the profile whose losses and batches are used
 EPOCHS = 4
-RATES = {"timm": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN with batch norm takes far more.
+RATES = {"timm": 2e-3, "unireid": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN takes far more.
 
 
 def finetune(

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,15 +18,15 @@ from unireid.data.catalog import NO_VALIDATION
 from unireid.errors import UserError
 from unireid.files import digest, replacing
 from unireid.models.model import ReidModel, Task
-from unireid.study import exhibits, paper, tables
+from unireid.study import exhibits, paper, scorecard, tables
 from unireid.study.bench import Arms, Bench, NotRun
 from unireid.study.exploring import Explorer, finished_runs, is_attended, opening_pair
 from unireid.study.parameters import Parameters
 from unireid.study.provenance import provenance
-from unireid.study.results import TASKS, Results, benchmarks_of, merge_into, rows_of, scores_of, store
+from unireid.study.results import TASKS, Results, benchmarks_of, rows_of, scores_of, seen_by, store
 from unireid.study.run import Run
 from unireid.study.sheets import write_csv
-from unireid.study.verdicts import SCORECARD, Claim, caveats, judge
+from unireid.study.verdicts import Claim, judge
 from unireid.training.arms import Arm, Stage2, lineage, seed_of, target_of
 from unireid.views.explorer.scene import Atlas
 
@@ -115,6 +116,10 @@ class Study(Bench):
         settings = {name: self._setting(arm) for name, arm in runnable.items()}
         settings |= dict.fromkeys(map(_plain, composed), digest(settings))
         scores, people, origins = [], [], []
+        budgets, seen = (
+            {name: dict[str, None]() for name in settings},
+            {name: set[Any]() for name in settings},
+        )
         for seed in dict.fromkeys(self.parameters.seeds):
             needed = (
                 each
@@ -132,8 +137,11 @@ class Study(Bench):
                         rows, aps = rows_of(run, self.data, self._changes, tasks)
                         scores.append(rows.assign(**labels, run=run.folder.name))
                         people.append(aps.assign(**labels, setting=settings[name]))
+                        budgets[name][run.budget] = None
+                        seen[name] |= {each for each in seen_by(run, self.data) if each[0] in tasks}
         stored = store(self.folder, pd.concat(scores), pd.concat(people), pd.DataFrame(origins))
-        return Results.pooled(*stored, settings, self.not_run(arms))
+        results = Results.pooled(*stored, settings, self.not_run(arms))
+        return replace(results, budgets={name: " or ".join(own) for name, own in budgets.items()}, seen=seen)
 
     def show(
         self, exhibit: Figure | pd.DataFrame, name: str, caption: str, *, source: str | None = None
@@ -155,14 +163,14 @@ class Study(Bench):
 
     def judge(self, results: Results, *claims: Claim) -> None:
         """Compute the verdicts, and write them to `tables/scorecard.csv`."""
-        rows = [judge(claim, results, paper.averages()) | {"notebook": self.notebook} for claim in claims]
-        card = pd.DataFrame(rows).reindex(columns=SCORECARD).assign(source=self.source)
+        labels = {"notebook": self.notebook, "source": self.source}
+        rows = [judge(claim, results, paper.averages()) | labels for claim in claims]
         with FileLock(self.folder / ".lock"):
-            whole = merge_into(self.folder / "tables" / "scorecard.csv", card, ["notebook"])
-            exhibits.write_latex(
-                tables.scorecard(whole), self.folder / "tables" / "scorecard.tex", "Scorecard.", self.source
-            )
-        exhibits.display_table(tables.scorecard(card), caveats(card), self.source)
+            whole = scorecard.update(self.folder, rows)
+            file = self.folder / "tables" / "scorecard.tex"
+            exhibits.write_latex(scorecard.for_reading(whole), file, "Scorecard.", self.source)
+        card = whole[whole["notebook"] == self.notebook]
+        exhibits.display_table(scorecard.for_reading(card), scorecard.caveats(card, self.folder), self.source)
 
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None

@@ -12,7 +12,7 @@ import pandas as pd
 from unireid.study import tables
 from unireid.study.bench import Bench
 from unireid.study.notebook import Study
-from unireid.study.side_by_side import ALONE, Job, processes_for
+from unireid.study.side_by_side import Job, processes_for
 from unireid.training.arms import Arm
 
 TO_DO = ["to train", "data missing"]
@@ -50,11 +50,8 @@ def plans_of(notebooks: list[Path], given: dict[str, Any]) -> tuple[dict[Path, P
 
 def time_for(plans: dict[Path, Plan], bench: Bench) -> str:
     pace = bench.profile.pace
-    seconds = sum(
-        plan.table["seconds"].sum() / (1 if notebook.name.startswith(ALONE) else processes_for(bench))
-        + pace.notebook
-        for notebook, plan in plans.items()
-    )
+    work = sum(plan.table["seconds"].sum() + bench.runs.slowness() * pace.notebook for plan in plans.values())
+    seconds = work / processes_for(bench.profile)
     return tables.duration(seconds) + ("" if pace.measured else " (a guess, until some runs have finished)")
 
 

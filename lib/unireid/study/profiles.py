@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from unireid.data.roles import Roles
 from unireid.data.simulation.world import World
@@ -20,9 +20,10 @@ BUILT_IN = PACKAGE / "profiles"
 
 
 class Pace(Settings):
-    """Seconds, for estimates. Finished runs correct them for the machine at hand."""
+    """Seconds on some machine, for estimates. They are scaled to the machine at hand."""
 
     measured: bool = True  # False where the figures are a guess
+    yardstick: PositiveFloat | None = None  # what `timing.yardstick` gave on that machine
     stage1_step: NonNegativeFloat = 1.0
     trained_step: NonNegativeFloat = 1.0  # of stage 2
     frozen_step: NonNegativeFloat = 0.3
@@ -47,14 +48,14 @@ class Profile(Settings):
     stage1: Stage1Recipe
     stage2: Stage2Recipe
     pretraining: dict[str, Any] = {}  # changes to `stage2` where it runs on the large captioned set
-    # Where stage 2 has no start, it has to do stage 1's work too, and gets this many times the epochs.
-    unstarted_factor: PositiveInt = 1
+    unstarted_factor: PositiveInt = 1  # on the epochs of a stage 2 with no start; above 1, budgets differ
+    joint_weight: PositiveFloat = 1.0  # on stage 2's losses, where both stages train at once
     checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm, for notebook 01
     # These change how fast a run goes, and are no part of its hash.
     pace: Pace = Pace()
     workers: NonNegativeInt = 0  # loader processes for each training process, as far as there are cores
     compile: bool = False  # torch.compile on the image towers
-    side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once on a CPU, at most
+    side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
     every_gpu: bool = False  # train each run on all the GPUs of this machine
 
     @model_validator(mode="after")

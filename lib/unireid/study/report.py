@@ -10,26 +10,23 @@ from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
 from unireid.files import replacing, revision
 from unireid.shelf import NUMBERED
-from unireid.study import tables
-from unireid.study.results import read_rows
-from unireid.study.verdicts import SCORECARD, caveats
+from unireid.study import scorecard
 
 
 def write_report(folder: Path) -> Path:
-    card, file = None, folder / "tables" / "scorecard.csv"
-    if file.exists():
-        card = read_rows(file, [*SCORECARD, "source"])
+    card = scorecard.read(folder)
     page = jinja2.Environment(
         loader=jinja2.PackageLoader("unireid.study", "."), autoescape=True
     ).get_template("report.html")
     html = page.render(
         profile=folder.name,
         revision=revision(),
-        scorecard=[]
-        if card is None
-        else tables.scorecard(card).reset_index().assign(notebook=card["notebook"]).to_dict("records"),
-        caveats="" if card is None else caveats(card),
-        sources=[] if card is None else card["source"].unique().tolist(),
+        scorecard=scorecard.for_reading(card)
+        .reset_index()
+        .assign(notebook=card["notebook"], kind=card["verdict"])
+        .to_dict("records"),
+        caveats=scorecard.caveats(card, folder),
+        sources=card["source"].unique().tolist(),
         sections=[_section(notebook) for notebook in sorted(folder.glob(NUMBERED))],
     )
     with replacing(folder / "report.html") as draft:

@@ -1,7 +1,7 @@
 """`results.csv`, and beside it each person's AP, from which intervals can be rebuilt without any weights."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from unireid.metrics import METRICS
 from unireid.study.run import TRAINING_CODE, Run
 from unireid.study.scoring import score
 from unireid.study.sheets import read_csv, write_csv
-from unireid.training.arms import imported_of, lineage, target_of
+from unireid.training.arms import Stage1, datasets_of, imported_of, lineage, parts, target_of
 
 TASKS = ("i2i", "t2i")
 KEY = ["notebook", "arm", "target", "seed", "task", "benchmark"]
@@ -24,6 +24,7 @@ PERSON_COLUMNS = [*KEY, "person", "queries", "ap", "setting", "code"]
 RUN_COLUMNS = ["notebook", "arm", "target", "seed", "run"]
 SCORING_CODE = source_digest("metrics.py", "study/scoring.py")
 OLDER = "older code"
+SAW_TARGET = "† stage 1 saw the target's captions"
 NUMBERS = {"seed": int, "value": float, "queries": int, "ap": float}
 
 
@@ -35,6 +36,8 @@ class Results:
     people: pd.DataFrame
     arms: list[str]
     not_run: dict[str, str]  # the reason, by arm
+    budgets: dict[str, str] = field(default_factory=dict)  # steps and pictures seen, by arm
+    seen: dict[str, set[tuple[str, str]]] = field(default_factory=dict)  # as `seen_by` gives them, by arm
 
     @classmethod
     def pooled(
@@ -101,6 +104,8 @@ def rows_of(
             marks.append(f"{scores['captions_cut']:.1%} of captions cut")
         if any(map(imported_of, lineage(run.arm))):
             marks.append("imported weights")
+        if _saw_target_captions(run, catalog):
+            marks.append(SAW_TARGET)
         if not source.is_current:
             marks.append(OLDER)
         place = {"task": benchmark.task, "benchmark": benchmark.name}
@@ -108,6 +113,25 @@ def rows_of(
         rows += [place | made | {"metric": metric, "value": scores[metric]} for metric in METRICS]
         people.append(pd.DataFrame(scores["people"]).assign(**place, code=source.record["code"]))
     return pd.DataFrame(rows), pd.concat(people)
+
+
+def seen_by(run: Run, catalog: Catalog) -> set[tuple[str, str]]:
+    """The task and name of each benchmark whose domain was trained on. A person's name starts with it."""
+
+    def domains(rows: pd.DataFrame) -> set[str]:
+        return {person.partition("/")[0] for person in rows["person"].unique()}
+
+    trained = {"i2i": domains(run.encoder.trained_on), "t2i": domains(run.trained_on)}
+    return {(b.task, b.name) for b in catalog.benchmarks["test"] if domains(b.query) & trained[b.task]}
+
+
+def _saw_target_captions(run: Run, catalog: Catalog) -> bool:
+    """The paper's stage 1 does not. On real data ours does, where there is no large captioned set."""
+    first, last = parts(run.chain[0].arm)[0], parts(run.arm)[-1]
+    if not (isinstance(first, Stage1) and (first.weights.matching or first.weights.reconstruction)):
+        return False
+    targets = set(catalog.roles.t2i).intersection(datasets_of(last)) or set(catalog.roles.t2i)
+    return any(name in targets and not catalog.is_simulated(name) for name in first.captioned)
 
 
 def store(
@@ -132,11 +156,14 @@ def store(
 
 def merge_into(file: Path, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
     if file.exists():
-        earlier = read_rows(file, list(rows.columns))
-        kept = earlier[~earlier.set_index(key).index.isin(rows.set_index(key).index)]
-        rows = pd.concat([kept, rows], ignore_index=True).sort_values("notebook", kind="stable")
+        rows = merged_rows(read_rows(file, list(rows.columns)), rows, key)
     write_csv(rows, file)
     return rows
+
+
+def merged_rows(earlier: pd.DataFrame, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
+    kept = earlier[~earlier.set_index(key).index.isin(rows.set_index(key).index)]
+    return pd.concat([kept, rows], ignore_index=True).sort_values("notebook", kind="stable")
 
 
 def read_rows(file: Path, columns: list[str]) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from unireid.files import read_json, source_digest
 from unireid.models.model import ReidModel
 from unireid.models.storage import load
 from unireid.study.sheets import read_csv
-from unireid.training.arms import Arm, Stage1, Stage2, is_frozen, lineage, parts
+from unireid.training.arms import Arm, Stage1, Stage2, imported_of, is_frozen, lineage, parts
 from unireid.training.progress import LOSS
 
 _TRAINING = ("training/**/*.py", "models/**/*.py", "losses/**/*.py", "data/**/*.py")
@@ -94,6 +94,19 @@ class Run:
         """A row for each stage and person, over this run and those that it builds on."""
         own = read_csv(self.folder / "trained_on.csv", ["stage", "dataset", "example", "person"])
         return pd.concat([self.start.trained_on, own], ignore_index=True) if self.start else own
+
+    @property
+    def chain(self) -> list["Run"]:
+        """The runs that this one builds on, first to last, and then itself."""
+        return [*self.start.chain, self] if self.start else [self]
+
+    @property
+    def budget(self) -> str:
+        """The steps of each run in the chain, and the pictures that they saw in all."""
+        histories = [run.history for run in self.chain if not imported_of(run.arm)]
+        steps = " + ".join(f"{len(history):,}" for history in histories) or "0"
+        pictures = sum(each.reindex(columns=["pictures"])["pictures"].sum(skipna=False) for each in histories)
+        return f"{steps} steps" + ("" if pd.isna(pictures) else f", {pictures:,.0f} pictures")
 
     @property
     def encoder(self) -> "Run":

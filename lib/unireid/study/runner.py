@@ -1,50 +1,32 @@
 """Runs the notebooks headless, one after another, and leaves a report."""
 
-import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import nbformat
-import papermill
-import zmq
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
 
 from unireid.data.catalog import NO_CAPTIONS, NO_VALIDATION
-from unireid.errors import NO_MEMORY, lacks_memory
 from unireid.files import require_folder, shipped
 from unireid.shelf import chosen_notebooks
-from unireid.study import tables
+from unireid.study import scorecard, tables
 from unireid.study.bench import Bench
+from unireid.study.kernel import Kernel
 from unireid.study.launching import default_processes, launch, train_ahead
 from unireid.study.parameters import Parameters
 from unireid.study.planning import Plan, plans_of, print_plans, time_for
+from unireid.study.profiles import load_profile
 from unireid.study.readiness import require_inputs
 from unireid.study.report import write_report
 from unireid.study.sheets import write_csv
-from unireid.study.side_by_side import when_trained
+from unireid.study.side_by_side import draw_world, environment, when_trained
 from unireid.training.team import is_launched
 
 # glibc otherwise returns each step's tensors to the system and asks for them again, which slows a CPU run.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
-
-
-class OwnKernel(AsyncKernelManager):
-    """This very interpreter, whichever kernels are registered."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options, transport_encryption="auto" if zmq.has("curve") else "disabled")
-
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=command, language="python", metadata={"supported_encryption": "curve"})
 
 
 def run_study(
@@ -59,8 +41,11 @@ def run_study(
     """Returns a message for each failure. `arguments` are this command's, for other processes."""
     notebooks = chosen_notebooks(only, folder)
     require_folder(parameters.out_folder, to_write=not parameters.plan_only)
+    began, profile = time.monotonic(), load_profile(parameters.profile, parameters.overrides)
+    with environment(**KEEP_MEMORY):
+        draw_world(profile, parameters.out_folder / profile.name / "data")
     bench = Bench(parameters)
-    bench.runs.slowness()  # reads every run's record, so that a damaged one is named once
+    bench.runs.records()  # so that a damaged one is named once
     given = parameters.but(out=parameters.out_folder).model_dump(mode="json")
     if is_launched() and not parameters.plan_only:
         # No failure here, or torchrun would stop the study: the notebooks meet these again, and name them.
@@ -88,51 +73,33 @@ def run_study(
         if reason := next((each for each in (NO_CAPTIONS, NO_VALIDATION) if each in reasons), None):
             print(f"Left out {notebook.stem}, because {reason}")
             del plans[notebook]
-    return _run_notebooks(plans, bench, given)
+    return _run_notebooks(plans, bench, given, began)
 
 
-def _run_notebooks(plans: dict[Path, Plan], bench: Bench, given: dict[str, Any]) -> list[str]:
-    began, failures = time.monotonic(), []
+def _run_notebooks(plans: dict[Path, Plan], bench: Bench, given: dict[str, Any], began: float) -> list[str]:
+    failures = []
     ready = when_trained({notebook: plan.jobs for notebook, plan in plans.items()}, bench)
-    with mock.patch.dict(os.environ, KEEP_MEMORY), closing(ready):
+    kernel = Kernel()
+    with environment(**KEEP_MEMORY), closing(ready), ExitStack() as kernels:
+        kernels.callback(kernel.close)
         for done, (notebook, plan) in enumerate(plans.items()):
             print(
                 f"\n[{done + 1}/{len(plans)}] {notebook.stem}. {tables.cost(plan.table)}",
                 f"Time left in the study: about {time_for(dict(list(plans.items())[done:]), bench)}.",
                 flush=True,
             )
-            if failure := _execute(next(ready), bench.folder / notebook.name, given):
+            if failure := kernel.execute(next(ready), bench.folder / notebook.name, given):
                 failures.append(failure)
                 print(failure, file=sys.stderr)
+                kernel.close()
+                kernels.callback((kernel := Kernel()).close)
             else:
+                kernel.forget()
                 _print_scores(bench.folder / notebook.name)
     ending = "Ended, with failures," if failures else "Done"
+    print(f"\n{scorecard.as_text(bench.folder)}")
     print(f"\n{ending} in {tables.duration(time.monotonic() - began)}. Report: {write_report(bench.folder)}")
     return failures
-
-
-def _execute(notebook: Path, executed: Path, given: dict[str, Any]) -> str | None:
-    executed.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        papermill.execute_notebook(
-            notebook,
-            executed,
-            given,
-            kernel_manager_class=OwnKernel,
-            progress_bar=False,
-            stderr_file=sys.stderr,
-            coalesce_streams=True,  # keeps only the last state of each progress bar
-        )
-    except papermill.PapermillExecutionError as error:
-        first_line = error.source.strip().splitlines()[0]
-        cause = f"{error.ename}: {error.evalue}"
-        cause = NO_MEMORY if lacks_memory(RuntimeError(cause)) else cause
-        return f"{notebook.name} failed in cell [{error.exec_count}], `{first_line}`: {cause}"
-    except nbformat.reader.NotJSONError:
-        return f"{notebook} is no notebook. Delete it, and `unireid notebooks` copies it afresh."
-    except DeadKernelError:
-        return f"{notebook.name} failed: its kernel died, perhaps for lack of memory. See {executed}."
-    return None
 
 
 def _print_scores(executed: Path) -> None:

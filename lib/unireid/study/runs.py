@@ -24,12 +24,14 @@ from unireid.models.storage import load, save
 from unireid.study.profiles import Profile
 from unireid.study.run import Run, code_of, read_record
 from unireid.study.sheets import FORMULA, write_csv
+from unireid.study.timing import yardstick
 from unireid.study.watching import watcher
 from unireid.training.arms import (
     Arm,
     Joint,
     Stage1,
     Stage2,
+    can_store,
     datasets_of,
     imported_of,
     lineage,
@@ -79,16 +81,27 @@ class Runs:
             if isinstance(part, Stage1):
                 return part.epochs * part.steps * pace.stage1_step
             steps = part.epochs * steps_per_epoch(part, self._data(part)[1])
-            return steps * (pace.frozen_step if part.frozen else pace.trained_step)
+            is_stored = can_store(part) and part.store_gib
+            # A custom objective may do anything. Notebook 08's do about half a step more.
+            return (
+                steps
+                * (pace.frozen_step if is_stored else pace.trained_step)
+                * (1.5 if part.objective else 1)
+            )
 
         return pace.run + sum(map(seconds, parts(arm)))
 
     def slowness(self) -> float:
-        """How this machine's finished runs compare with their estimates."""
-        records = [read_record(file) for file in self.folder.glob("*/run.json")]
-        records = [record for record in records if not record["resumed"]]
-        estimated = sum(record["estimate"] for record in records)
-        return sum(record["seconds"] for record in records) / estimated if estimated else 1.0
+        """This machine against the profile's pace: by its finished runs, or else by a short trial."""
+        records, profile = [record for record in self.records() if not record["resumed"]], self.profile
+        if estimated := sum(record["estimate"] for record in records):
+            return sum(record["seconds"] for record in records) / estimated
+        if not profile.pace.yardstick:
+            return 1.0
+        return yardstick(profile.image, profile.stage1.precision, self.device) / profile.pace.yardstick
+
+    def records(self) -> list[dict[str, Any]]:
+        return [read_record(file) for file in self.folder.glob("*/run.json")]
 
     def finished(self, arm: Arm, name: str = "") -> Run:
         """Train `arm` and what it builds on, as far as that has not been done. A team calls this together."""
@@ -180,7 +193,7 @@ def _locked(run: Run, team: Team) -> Iterator[None]:
         if team.leads and is_first_try:
             print(f"Waiting for another study, which is training {run.folder.name}.", file=sys.stderr)
         is_first_try = False
-        time.sleep(1)
+        time.sleep(0.2)
     try:
         if team.leads and not run.is_finished:
             discard_drafts(run.folder)

@@ -10,7 +10,7 @@ from unireid.metrics import METRICS, Scores, evaluate
 from unireid.models.model import ReidModel
 
 
-def score(model: ReidModel, benchmark: Benchmark) -> dict[str, Any]:
+def score(model: ReidModel, benchmark: Benchmark, by_head: bool = True) -> dict[str, Any]:
     """The metrics of the fused embedding and of each head, and each person's mean AP."""
     query, gallery = benchmark.query, benchmark.gallery
     labels = [query["identity"], gallery["identity"]]
@@ -24,6 +24,7 @@ def score(model: ReidModel, benchmark: Benchmark) -> dict[str, Any]:
         heads = {
             head: _metrics(evaluate(query_rows[:, columns], gallery_rows[:, columns], *labels))
             for head, columns in model.head_columns().items()
+            if by_head
         }
         details = {
             "heads": heads,

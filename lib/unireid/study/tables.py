@@ -8,7 +8,7 @@ import pandas as pd
 from unireid.data.benchmarks import PROTOCOLS, Benchmark
 from unireid.metrics import METRICS
 from unireid.study.bench import Arms, NotRun
-from unireid.study.results import Results
+from unireid.study.results import SAW_TARGET, Results
 from unireid.training.arms import Arm, Joint, Stage1, Stage2, lineage
 
 TITLES = {"rank1": "R1", "rank5": "R5", "rank10": "R10", "map": "mAP", "minp": "mINP"}
@@ -40,12 +40,14 @@ def scores(results: Results) -> pd.DataFrame:
     for arm, own in rows.groupby("arm"):
         places = own.drop_duplicates(["target", "benchmark", "marks"]).itertuples()
         marks = [
-            f"{row.benchmark} {mark}"
+            mark if mark == SAW_TARGET else f"{row.benchmark} {mark}"
             for row in places
             for mark in _split(row.marks)
             if mark not in everywhere[row.benchmark]
         ]
         own_marks[arm] = "; ".join(dict.fromkeys(marks))
+    if results.budgets:
+        columns["", "", "training"] = pd.Series(results.budgets)
     if any(own_marks.values()):
         columns["", "", "marks"] = pd.Series(own_marks)
     return pd.DataFrame(columns).reindex(results.arms).rename_axis("arm")
@@ -81,24 +83,6 @@ def by_head(scored: Mapping[Benchmark, dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*index, *TITLES.values()]).set_index(index)
 
 
-def scorecard(card: pd.DataFrame) -> pd.DataFrame:
-    def interval(row: Any) -> str:
-        if row["verdict"] == "not tested":
-            return ""
-        return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(float(row[name]) for name in ("ours", "low", "high")))
-
-    card = card.assign(
-        ours=card.apply(interval, axis=1), task=card["task"].replace({"i2i": "I2I", "t2i": "T2I"})
-    )
-    columns = ["claim", "task", "paper", "ours", "verdict", "arms", "by benchmark", "note"]
-    return (
-        card.set_index("id")[columns]
-        .astype(object)
-        .fillna("")
-        .rename(columns={"ours": "ours [95% interval]"})
-    )
-
-
 def cost(plan: pd.DataFrame) -> str:
     counts = plan["state"].replace({"shared": "from an earlier notebook"}).value_counts()
     states = ", ".join(f"{count} {state}" for state, count in counts.items()) or "none"
@@ -119,7 +103,7 @@ def _split(marks: str) -> list[str]:
 
 def _shared_marks(rows: pd.DataFrame) -> dict[str, list[str]]:
     found = {
-        str(name): [_split(marks) for marks in own]
+        str(name): [_split(marks.replace(SAW_TARGET, "")) for marks in own]
         for name, own in rows.groupby("benchmark", sort=False)["marks"]
     }
     return {
@@ -136,6 +120,7 @@ def _in_words(arm: Arm) -> str:
     if isinstance(arm, Stage2):
         method, data = "RDE", arm.target
         notes.append("encoder frozen" if arm.frozen else "encoder trained")
+        notes += ["its batch-norm statistics adapt"] * arm.adapt_statistics
         notes += ["stage 1's text tower"] * arm.keep_text
         notes += [f"a branch of {arm.heads.branch} block(s)"] if arm.heads.branch else []
     else:

@@ -9,32 +9,15 @@ from scipy import stats
 
 from unireid.errors import UserError
 from unireid.settings import Settings
-from unireid.study.results import OLDER, Results
+from unireid.study.results import OLDER, SAW_TARGET, Results
 
 NEGLIGIBLE = 1.0  # mAP
-SCORECARD = [
-    "id",
-    "claim",
-    "task",
-    "paper",
-    "ours",
-    "low",
-    "high",
-    "verdict",
-    "arms",
-    "by benchmark",
-    "seeds",
-    "note",
-    "notebook",
-]
-RULE = (
-    "Each row is a difference in mAP, averaged over the benchmarks of its task, with a paired 95% "
-    "interval over test people and seeds. A claim is supported if the interval lies above 0, and "
-    "contradicted if it lies below. If it holds 0, the verdict is no difference when it also lies within "
-    "1 mAP of 0, and otherwise inconclusive. The intervals are not corrected for the number of claims."
-)
-WARNINGS = {"overlap": "Trained on some of the test people", OLDER: "Trained by older code"}
-ONE_SEED = "With one seed, the intervals leave out training noise, so they are too narrow."
+WARNINGS = {
+    "overlap": "Trained on some of the test people",
+    OLDER: "Trained by older code",
+    SAW_TARGET: "† Unlike the paper's, stage 1 saw the target's captions",
+}
+OTHER_ARMS = "† Tested on other arms than the paper's"
 
 
 class Difference(Settings):
@@ -75,9 +58,28 @@ class Claim(Difference):
 
 
 class Interval(NamedTuple):
+    """Student's 95% interval."""
+
     estimate: float
-    low: float
-    high: float
+    error: float  # the standard error
+    freedom: float = np.inf
+
+    @property
+    def low(self) -> float:
+        return self.estimate - float(stats.t.ppf(0.975, self.freedom)) * self.error
+
+    @property
+    def high(self) -> float:
+        return self.estimate + (self.estimate - self.low)
+
+    def p_value(self, threshold: float) -> float:
+        """Two-sided, so it is below 0.05 just where the interval leaves `threshold` out."""
+        if not self.error:
+            return float(self.estimate == threshold)
+        return float(2 * stats.t.sf(abs(self.estimate - threshold) / self.error, self.freedom))
+
+    def __str__(self) -> str:
+        return f"{self.estimate:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
 
 
 def paired_interval(differences: pd.DataFrame) -> Interval:
@@ -101,13 +103,11 @@ def paired_interval(differences: pd.DataFrame) -> Interval:
         (by_seed.var() / len(by_seed), len(by_seed) - 1),
     ]
     sources = [(variance, freedom) for variance, freedom in sources if freedom and variance > 0]
-    half = 0.0 if len(by_person) > 1 else np.inf
-    if sources:
-        variance = sum(part for part, _ in sources)
-        freedom = variance**2 / sum(part**2 / freedom for part, freedom in sources)  # Welch and Satterthwaite
-        half += float(stats.t.ppf(0.975, freedom) * variance**0.5)
-    estimate = float(by_seed.mean())
-    return Interval(estimate, estimate - half, estimate + half)
+    estimate, variance = float(by_seed.mean()), sum(part for part, _ in sources)
+    if len(by_person) < 2 or not sources:
+        return Interval(estimate, np.inf if len(by_person) < 2 else 0.0)
+    freedom = variance**2 / sum(part**2 / freedom for part, freedom in sources)  # Welch and Satterthwaite
+    return Interval(estimate, float(variance**0.5), float(freedom))
 
 
 def verdict(interval: Interval, threshold: float = 0.0) -> str:
@@ -119,12 +119,8 @@ def verdict(interval: Interval, threshold: float = 0.0) -> str:
     return "no difference" if is_negligible else "inconclusive"
 
 
-def caveats(card: pd.DataFrame) -> str:
-    return f"{RULE} {ONE_SEED}" if (card["seeds"] == "1").any() else RULE
-
-
 def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, Any]:
-    """A row of the scorecard. `published` has the paper's average mAP by arm and task."""
+    """A row of the scorecard, before correction. `published` has the paper's average mAP by arm and task."""
     paper = _published(claim, published) if claim.paper is None else claim.paper
     row = {"id": claim.id, "claim": claim.claim, "task": claim.task, "paper": paper}
     notes = [f"Judged against {claim.threshold:g} in place of 0." if claim.threshold else ""]
@@ -134,7 +130,7 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
         if not claim.otherwise or set(claim.otherwise.weights) & set(results.not_run):
             return row | {"verdict": "not tested", "arms": str(claim), "note": reason}
         tested = claim.otherwise
-        notes.append(f"Tested on other arms than the paper's, because {reason}")
+        notes.append(f"{OTHER_ARMS}, because {reason}")
 
     gaps = differences_of(results.people, tested.weights)
     if gaps["task"].nunique() > 1 and not gaps["ap"].any():
@@ -149,14 +145,35 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     apart = (
         f"{name} {paired_interval(rows).estimate:+.1f}" for name, rows in differences.groupby("benchmark")
     )
+    size = pd.to_numeric(paper, errors="coerce")  # Some of the paper's claims have only a direction.
     return row | {
-        **dict(zip(["ours", "low", "high"], np.round(interval, 2), strict=True)),
-        "verdict": verdict(interval, claim.threshold),
+        **{
+            "ours": round(interval.estimate, 2),
+            "low": round(interval.low, 2),
+            "high": round(interval.high, 2),
+        },
+        **dict.fromkeys(["verdict", "uncorrected"], verdict(interval, claim.threshold)),
+        "p": f"{interval.p_value(claim.threshold):.4g}",
+        "size": "small" * (abs(interval.estimate) < NEGLIGIBLE),
+        "holds paper": "" if pd.isna(size) else "yes" if interval.low <= size <= interval.high else "no",
         "arms": str(tested),
+        "budgets": "; ".join(
+            f"{arm}: {results.budgets[arm]}" for arm in tested.weights if arm in results.budgets
+        ),
         "by benchmark": ", ".join(apart),
+        "by domain": _by_domain(
+            differences, set().union(*(results.seen.get(arm, ()) for arm in tested.weights))
+        ),
         "seeds": str(len(results.seeds)),
         "note": " ".join(filter(None, [*notes, claim.note])),
     }
+
+
+def _by_domain(differences: pd.DataFrame, seen: set[tuple[str, str]]) -> str:
+    """Apart for the benchmarks whose domain one of the arms trained on, and for the others."""
+    is_seen = differences.set_index(["task", "benchmark"]).index.isin(seen)
+    parts = {"seen": differences[is_seen], "unseen": differences[~is_seen]}
+    return "; ".join(f"{name} {paired_interval(rows)}" for name, rows in parts.items() if len(rows))
 
 
 def differences_of(people: pd.DataFrame, weights: dict[str, float]) -> pd.DataFrame:

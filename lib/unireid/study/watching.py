@@ -45,7 +45,7 @@ def _validator(arm: Arm, model: ReidModel, catalog: Catalog) -> Callable[[int], 
         if photo and (epoch == 0 or latest["drift"]):
             latest["val_i2i"] = float(np.mean([score(model, benchmark)["map"] for benchmark in photo]))
         if text:
-            latest["val_t2i"] = score(model, text[0])["map"]
+            latest["val_t2i"] = score(model, text[0], by_head=False)["map"]
         return dict(latest)
 
     return watch

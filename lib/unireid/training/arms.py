@@ -115,7 +115,7 @@ class Stage1Recipe(Recipe):
     weights: Weights = Weights()
     temperatures: Temperatures = Temperatures()
     loss: Matching = Matching(name="iam")
-    # On the weight of TAL or TRL, whose gradients lack IAM's factor `loss.scale`. None makes up for just that.
+    # On the weight of TAL or TRL, whose gradients lack IAM's factor `loss.scale`. None is that factor.
     triplet_factor: PositiveFloat | None = None
     reconstruction: Reconstruction = Reconstruction()
     shared_dim: PositiveInt | None = 512  # None matches captions in the photo space itself

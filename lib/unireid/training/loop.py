@@ -51,7 +51,8 @@ def train(
                 if step % STRETCH == 0:
                     _seed(arm.seed, epoch, step, team.rank)
                 factor = arm.optimiser.rate_factor(epoch + step / steps, arm.epochs)
-                progress.unread.append(take_step(objective, optimiser, batch, factor))
+                pictures = sum(len(labels) for name, labels in batch.items() if name.endswith("person"))
+                progress.unread.append((take_step(objective, optimiser, batch, factor), pictures))
                 bar.update()
                 if (step + 1) % STRETCH and step + 1 < steps:
                     continue

@@ -22,17 +22,18 @@ class Progress:
         self.checkpoint, self.objective, self.optimiser = checkpoint, objective, optimiser
         self.history: list[dict[str, float]] = []  # a row per step
         self.notes: dict[str, float] = {}  # of this epoch, for each of its rows
-        self.unread: list[dict[str, Tensor]] = []  # the terms of the latest steps, still on the device
+        # Of the latest steps: the terms, which are still on the device, and the number of pictures.
+        self.unread: list[tuple[dict[str, Tensor], int]] = []
         if objective.team.agreed(checkpoint.exists()):
             self._restore()
 
     def read(self) -> None:
-        values = iter(torch.stack([term for terms in self.unread for term in terms.values()]).tolist())
-        for terms in self.unread:
+        values = iter(torch.stack([term for terms, _ in self.unread for term in terms.values()]).tolist())
+        for terms, pictures in self.unread:
             losses = {name: next(values) for name in terms}
             if broken := [name for name in losses if not math.isfinite(losses[name])]:
                 self._stop(len(self.history) + 1, ", ".join(broken))
-            logged = {LOSS + name: value for name, value in losses.items()}
+            logged = {"pictures": pictures} | {LOSS + name: value for name, value in losses.items()}
             self.history.append({"step": len(self.history) + 1, **self.notes, **logged})
         self.unread.clear()
 

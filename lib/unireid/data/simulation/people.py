@@ -5,7 +5,7 @@ The paper's premise lives here: words can name only some of what lasts, and they
 
 from bisect import bisect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -29,7 +29,7 @@ TOP_COLOURS = {"black": 36, "white": 16, "grey": 9, "blue": 16, "red": 4}
 TOP_COLOURS |= dict.fromkeys(["green", "yellow", "pink", "purple"], 1)
 BOTTOM_COLOURS = {"black": 36, "blue": 25, "grey": 4, "brown": 1, "white": 1}
 SHOE_COLOURS = {"black": 36, "white": 6, "brown": 1}
-HAIR_COLOURS = {"black": 36, "brown": 6, "blond": 1, "grey": 1}
+HAIR_COLOURS = {"black": 49, "brown": 6, "blond": 1, "grey": 1}
 BRIGHT_COLOURS = dict.fromkeys(["red", "green", "yellow", "pink", "purple"], 1)  # so that small things show
 SPREAD = 22  # of a garment's exact shade around the colour that names it
 
@@ -88,13 +88,13 @@ def invent_person(rng: np.random.Generator) -> Person:
         return Item(pick(rng, kinds), colour, shaded(rng, COLOURS[colour], SPREAD))
 
     woman = bool(rng.random() < 0.5)
-    top = item({"t-shirt": 2, "sweater": 1, "jacket": 8, "coat": 1}, TOP_COLOURS)
+    top = item({"t-shirt": 2, "sweater": 1, "jacket": 12, "coat": 1}, TOP_COLOURS)
     tone = rng.random()
     return Person(
         woman=woman,
         hair=item({"short": 1, "long": 9 if woman else 0.03}, HAIR_COLOURS),
         top=top,
-        bottom=item({"trousers": 16, "shorts": 1, "skirt": 4 * woman}, BOTTOM_COLOURS),
+        bottom=item({"trousers": 24, "shorts": 1, "skirt": 4 * woman}, BOTTOM_COLOURS),
         shoes=item({"shoes": 1}, SHOE_COLOURS),
         skin=(int(110 + 130 * tone), int(74 + 126 * tone), int(52 + 120 * tone)),
         build=rng.uniform(0.8, 1.25) - 0.08 * woman,
@@ -106,6 +106,15 @@ def invent_person(rng: np.random.Generator) -> Person:
         umbrella=item({"umbrella": 1}, BRIGHT_COLOURS),
         shirt=item({"shirt": 1}, BRIGHT_COLOURS),
     )
+
+
+def in_shadows(person: Person, spread: float, rng: np.random.Generator) -> Person:
+    """As in one picture, where shadows and reflections shift each colour in a way that nothing gives away."""
+    items = {name: getattr(person, name) for name in ("hair", "top", "bottom", "shoes")}
+    shifted = {
+        name: Item(item.kind, item.colour, shaded(rng, item.shade, spread)) for name, item in items.items()
+    }
+    return replace(person, skin=shaded(rng, person.skin, spread), **shifted)
 
 
 def invent_look(person: Person, habit: np.ndarray, change: float, rng: np.random.Generator) -> Look:

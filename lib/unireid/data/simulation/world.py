@@ -11,16 +11,16 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pandas as pd
 from filelock import FileLock
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from tqdm import tqdm
 
 from unireid.data.simulation.captions import describe
 from unireid.data.simulation.drawing import Camera, invent_camera, photograph
-from unireid.data.simulation.people import Person, invent_look, invent_person, traits
-from unireid.data.spreadsheet import read_spreadsheet
-from unireid.files import digest, replacing, source_digest
+from unireid.data.simulation.people import Person, in_shadows, invent_look, invent_person, traits
+from unireid.files import digest, replacing
 from unireid.settings import Settings, Share
 
+DRAWING = 2  # Raise it when the same settings come to give other pictures or captions. A test holds them.
 SimulatedName = Annotated[str, Field(pattern=r"^sim_\w+$")]  # never a real data set's name
 
 
@@ -49,6 +49,7 @@ class SimulatedSet(Settings):
 class World(Settings):
     seed: NonNegativeInt = 0  # its own, so that training seeds share one test set
     change: Share = 0.7  # how freely bags, umbrellas and open jackets vary between a person's pictures
+    shadows: NonNegativeFloat = 0  # how far each colour strays between pictures, in levels out of 255
     sites: dict[str, Site]
     sets: dict[SimulatedName, SimulatedSet]
 
@@ -63,21 +64,14 @@ class World(Settings):
         """By set, how much appearance changes in it."""
         return {name: spec.change for name, spec in self.sets.items() if spec.change is not None}
 
-    def table(self, name: str, parent: Path) -> pd.DataFrame:
-        table = read_spreadsheet(self.labels(name, parent))
-        return table.assign(person=table["identity"], video=table["camera"])
+    def folder(self, name: str, parent: Path) -> Path:
+        sites = {site: self.sites[site].model_dump() for site in self.sets[name].people}
+        recipe = [self.seed, self.change, self.shadows, sites, self.sets[name].model_dump(), DRAWING]
+        return parent / f"{name}-{digest(recipe)}"
 
     def labels(self, name: str, parent: Path) -> Path:
         """Draws the set under `parent` on first use: pictures, and a CSV like any user's, with traits too."""
-        sites = {site: self.sites[site].model_dump() for site in self.sets[name].people}
-        recipe = [
-            self.seed,
-            self.change,
-            sites,
-            self.sets[name].model_dump(),
-            source_digest("data/simulation/*.py"),
-        ]
-        folder = parent / f"{name}-{digest(recipe)}"
+        folder = self.folder(name, parent)
         parent.mkdir(parents=True, exist_ok=True)
         with FileLock(parent / f".{name}.lock"):
             if not folder.exists():
@@ -116,7 +110,8 @@ class World(Settings):
                     else split,
                     **traits(person, look),
                 }
-                photograph(person, look, cameras[site][camera], rng).save(folder / row["path"], quality=92)
+                photo = photograph(in_shadows(person, self.shadows, rng), look, cameras[site][camera], rng)
+                photo.save(folder / row["path"], quality=92)
                 for caption in [describe(person, look, spec.detail, rng) for _ in range(spec.captions)] or [
                     ""
                 ]:

@@ -14,12 +14,53 @@ from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
 from unireid.data.pictures import read_pictures
 from unireid.data.simulation.people import DESCRIBED, PASSING
+from unireid.errors import UserError
 from unireid.metrics import evaluate
 from unireid.models.model import ReidModel
-from unireid.models.specs import ImageSpec
+from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec
 from unireid.models.towers import ImageTower
+from unireid.study.results import benchmarks_of, scores_of
+from unireid.study.run import Run
+from unireid.training.arms import Stage2
 
 PROBE_STEPS, PROBE_BATCH, PROBE_RATE = 200, 64, 5e-3
+
+
+def premises(frozen: Run, at_target: Run, data: Catalog) -> pd.DataFrame:
+    """`frozen` is the two-stage arm, and `at_target` its stage 1 trained on the photo benchmarks instead."""
+    arm, scored = frozen.arm, benchmarks_of(frozen, data, "val")
+    captions = next((each for each in scored if each.task == "t2i" and data.is_simulated(each.name)), None)
+    if not (captions and isinstance(arm, Stage2)):
+        raise UserError("The premises are measured on a stage 2 whose simulated target has val people.")
+    person, description = captions.gallery["person"], descriptions(data, captions)
+    photo, photo_at_target = (
+        pd.Series([scores_of(run, each)["map"] for each in scored if each.task == "i2i"], dtype=float).mean()
+        for run in (frozen, at_target)
+    )
+    rows = frozen.model.embed_images(captions.gallery["path"])
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        start = ReidModel(ModelSpec(image=arm.image, text=arm.text, heads=HeadSpec(token_dim=0)))
+    large, target = (len(data.people(names, "train")) for names in (data.roles.captioned, [captions.name]))
+    found = {  # what was measured, then the least and the most that will do
+        "People with a look-alike, %": (look_alike_share(person, description), 45, np.inf),
+        "Stage 1 tells look-alikes apart, %": (look_alike_accuracy(rows, person, description), 80, np.inf),
+        "The least visible thing that comes and goes, %": (
+            visibility(arm.image, data, captions).min(),
+            85,
+            np.inf,
+        ),
+        "Stage 1's I2I over that of one trained at the target": (photo / photo_at_target, 0.8, np.inf),
+        "Stage 1's I2I mAP": (photo, 55, 90),
+        "The frozen arm's T2I mAP": (scores_of(frozen, captions)["map"], 30, 75),
+        "The start's T2I mAP over chance": (times_chance(start, captions), 5, np.inf),
+        "People in the large captioned set over those in the target": (large / target, 6, np.inf),
+    }
+    table = [
+        (name, value, f"{least} or more" if most == np.inf else f"{least} to {most}", least <= value <= most)
+        for name, (value, least, most) in found.items()
+    ]
+    return pd.DataFrame(table, columns=["premise", "measured", "needed", "holds"]).set_index("premise")
 
 
 def descriptions(data: Catalog, benchmark: Benchmark) -> np.ndarray:
@@ -36,7 +77,10 @@ def look_alike_share(person: pd.Series, description: np.ndarray) -> float:
 def look_alike_accuracy(rows: np.ndarray, person: pd.Series, description: np.ndarray) -> float:
     """How often, in percent, a picture is nearer to another of its person than to one of a look-alike."""
     is_same = (codes := pd.factorize(person)[0])[:, None] == codes
-    partners, rivals = is_same & ~np.eye(len(rows), dtype=bool), ~is_same & (description[:, None] == description)
+    partners, rivals = (
+        is_same & ~np.eye(len(rows), dtype=bool),
+        ~is_same & (description[:, None] == description),
+    )
     shares = [
         (cosines[partner, None] > cosines[rival]).mean()
         for cosines, partner, rival in zip(rows @ rows.T, partners, rivals, strict=True)
@@ -66,7 +110,9 @@ def visibility(spec: ImageSpec, data: Catalog, benchmark: Benchmark) -> pd.Serie
     with torch.no_grad():
         found = pd.DataFrame(head(tower.eval()(held_out).pooled).numpy() > 0, columns=PASSING)
     known = [name for name in PASSING if truth[name].nunique() == 2]
-    return pd.Series({name: 100 * balanced_accuracy_score(truth[name], found[name]) for name in known})
+    return pd.Series(
+        {name: 100 * balanced_accuracy_score(truth[name], found[name]) for name in known}, dtype=float
+    )
 
 
 def times_chance(model: ReidModel, benchmark: Benchmark) -> float:

@@ -1,0 +1,120 @@
+"""All of a study's verdicts in one table, corrected for their number."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from unireid.study.results import merged_rows
+from unireid.study.sheets import read_csv, write_csv
+
+FIRST = ["id", "claim", "task", "paper", "ours", "low", "high", "verdict", "arms", "by benchmark", "seeds"]
+FIRST += ["note", "notebook", "source"]
+COLUMNS = [*FIRST, "size", "holds paper", "uncorrected", "p", "holm p", "by domain", "budgets"]
+RULE = (
+    "Each row is a difference in mAP, averaged over the benchmarks of its task, with a paired 95% interval "
+    "over test people and seeds. A claim is supported if the interval lies above 0 and contradicted if it "
+    "lies below, provided that this survives Holm's correction. That covers the claims judged so far, with "
+    "the paper's claims, the controls, the ablation and the lab each as one family. An interval that holds 0 "
+    "means no difference if it lies within 1 mAP of 0. All else is inconclusive. Under 1 mAP is called small."
+)
+ONE_SEED = "With one seed, the intervals leave out training noise, so they are too narrow."
+UNEQUAL_SEEDS = "The rows pool different numbers of seeds. Run every notebook with the same ones."
+NOT_CORRECTED = "Rows with no p-value are not corrected. Run their notebooks again."
+BUILT_TO_FIT = (
+    "The simulated world was built to meet the paper's premises. It shows what follows from them, and is no "
+    "evidence that real people meet them."
+)
+
+
+def read(folder: Path) -> pd.DataFrame:
+    """A study's scorecard, as text. Columns that an earlier release did not write are empty."""
+    file = folder / "tables" / "scorecard.csv"
+    rows = read_csv(file, FIRST) if file.exists() else pd.DataFrame()
+    return rows.reindex(columns=COLUMNS, fill_value="")
+
+
+def update(folder: Path, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Replace one notebook's rows, and correct all anew. The caller must hold the folder's lock."""
+    new = pd.DataFrame([dict.fromkeys(COLUMNS, "") | row for row in rows], columns=COLUMNS).astype(str)
+    card = corrected(merged_rows(read(folder), new, ["notebook"]))
+    write_csv(card, folder / "tables" / "scorecard.csv")
+    return card
+
+
+def family_of(claim_id: str) -> str:
+    if claim_id.endswith("control"):
+        return "controls"
+    return "paper" if re.fullmatch(r"\d+\.\d+[a-z]?", claim_id) else claim_id.partition(" ")[0]
+
+
+def holm(p: pd.Series) -> pd.Series:
+    """Adjusted p-values: the smallest counts as many times as there are, the next once less, and so on."""
+    rising = p.sort_values()
+    return (rising * range(len(p), 0, -1)).cummax().clip(upper=1).reindex(p.index)
+
+
+def corrected(card: pd.DataFrame) -> pd.DataFrame:
+    card = card.reset_index(drop=True)
+    tested = card[card["verdict"] != "not tested"]
+    p = pd.to_numeric(tested["p"], errors="coerce").astype(float)
+    for row, adjusted in p.fillna(1).groupby(tested["id"].map(family_of)).transform(holm)[p.notna()].items():
+        verdict = card.loc[row, "uncorrected"]
+        falls = verdict in ("supported", "contradicted") and adjusted >= 0.05
+        card.loc[row, ["holm p", "verdict"]] = f"{adjusted:.4g}", "inconclusive" if falls else verdict
+    return card
+
+
+def in_words(row: Any) -> str:
+    """A row's verdict, with what stands beside it."""
+    notes = [row["size"], "after correction" * (row["uncorrected"] not in ("", row["verdict"]))]
+    return ", ".join(filter(None, [row["verdict"], *notes])) + " †" * ("†" in row["note"])
+
+
+def for_reading(card: pd.DataFrame) -> pd.DataFrame:
+    def interval(row: Any) -> str:
+        if row["verdict"] == "not tested":
+            return ""
+        return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(float(row[name]) for name in ("ours", "low", "high")))
+
+    rows = card.to_dict("records")
+    card = card.assign(ours=list(map(interval, rows)), verdict=list(map(in_words, rows)))
+    columns = ["claim", "task", "paper", "ours", "holds paper", "verdict", "arms", "budgets", "by benchmark"]
+    return (
+        card.replace({"task": {"i2i": "I2I", "t2i": "T2I"}})
+        .set_index("id")[[*columns, "by domain", "note"]]
+        .rename(columns={"ours": "ours [95% interval]", "holds paper": "holds the paper's"})
+    )
+
+
+def as_text(folder: Path) -> str:
+    """For a terminal. The report has each row's arms, budgets and notes too."""
+    if (card := read(folder)).empty:
+        return ""
+    table = for_reading(card)
+    is_real = not card["source"].str.contains("simulated data").all()
+    columns = [*table.columns[: table.columns.get_loc("arms")], *["by domain"] * is_real]
+    dagger = ["† marks other arms than the paper's."] * bool(card["note"].str.contains("†").any())
+    return "\n".join(
+        ["Scorecard", table[columns].reset_index().to_string(index=False), *dagger, caveats(card, folder)]
+    )
+
+
+def caveats(card: pd.DataFrame, folder: Path) -> str:
+    tested = card[card["verdict"] != "not tested"]
+    said = [RULE]
+    said += [ONE_SEED] * bool((tested["seeds"] == "1").any())
+    said += [UNEQUAL_SEEDS] * (tested["seeds"].nunique() > 1)
+    said += [NOT_CORRECTED] * bool((tested["p"] == "").any())
+    if card["source"].str.contains("simulated data").any():
+        said += [BUILT_TO_FIT, _premises(folder / "tables" / "00_premises.csv", set(card["source"]))]
+    return " ".join(said)
+
+
+def _premises(file: Path, sources: set[str]) -> str:
+    rows = read_csv(file, ["premise", "holds", "source"]) if file.exists() else None
+    if rows is None or not sources.issuperset(rows["source"]):
+        return "The premises have not been measured with these settings: notebook 00 does that."
+    failed = rows.loc[rows["holds"] != "True", "premise"]
+    return f"These premises FAIL here: {'; '.join(failed)}." if len(failed) else "All of them hold here."

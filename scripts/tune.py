@@ -1,0 +1,62 @@
+"""The same small search on validation people for each method: python scripts/tune.py --profile demo
+
+Each setting is tried at the profile's value and one step to either side, and judged by the task that its arms
+are trained for. If a side wins, put that value into the profile and search again. No test score is computed.
+"""
+
+import argparse
+
+import pandas as pd
+
+from unireid.study import Study
+from unireid.training.arms import Arm
+
+STEPS = (-1, 0, 1)
+FACTOR, COSINE = 3.0, 0.1  # one step of a rate or a weight, and of a threshold
+
+
+def candidates(study: Study, step: int) -> dict[str, tuple[str, list[Arm], list[str]]]:
+    """By setting: its value at this step, the arms that it is tried on, and the tasks that judge them."""
+    encoder, factor = study.stage1(), FACTOR**step
+    first, second = encoder.optimiser, study.profile.stage2.optimiser
+    rates = {"text_rate": factor * second.text_rate, "new_rate": factor * second.new_rate}
+    names = ("drop_below", "move_above", "merge_above")
+    thresholds = {name: round(getattr(encoder.dynamix, name) + COSINE * step, 2) for name in names}
+    joint, own_rate = study.joint(encoder), {"image_rate": factor * first.image_rate}
+    tuned_rate = {"image_rate": factor * second.image_rate}
+    tuned = [study.stage2(start, frozen=False, optimiser=tuned_rate) for start in (None, encoder)]
+
+    def listed(values: dict[str, float]) -> str:
+        return " / ".join(f"{value:.2g}" for value in values.values())
+
+    return {
+        "stage 1's image rate": (listed(own_rate), [encoder.but(optimiser=own_rate)], ["i2i"]),
+        "stage 2's text and head rates": (listed(rates), [study.stage2(encoder, optimiser=rates)], ["t2i"]),
+        "a trained stage 2's image rate": (listed(tuned_rate), tuned, ["t2i"]),
+        "DynaMix's thresholds": (listed(thresholds), [study.dynamix(dynamix=thresholds)], ["i2i"]),
+        "joint training's weight": (
+            f"{factor * joint.weight:.2g}",
+            [joint.but(weight=factor * joint.weight)],
+            ["i2i", "t2i"],
+        ),
+    }
+
+
+def search(study: Study) -> pd.DataFrame:
+    rows = []
+    for step in STEPS:
+        for setting, (value, arms, tasks) in candidates(study, step).items():
+            scores = study.validated({f"candidate {number}": arm for number, arm in enumerate(arms)})
+            judge = " and ".join(tasks).upper().replace("AND", "and")
+            rows.append((setting, judge, step, value, scores[tasks].mean(axis=None)))
+    table = pd.DataFrame(rows, columns=["setting", "judged by", "step", "value", "mAP"])
+    return table.sort_values(["setting", "step"]).set_index("setting")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option in ("--profile", "--data-root", "--out", "--device"):
+        parser.add_argument(option, default=argparse.SUPPRESS)
+    study = Study("tune", **vars(parser.parse_args()))
+    study.show(table := search(study), "settings", "Validation mAP of each candidate, for one seed.")
+    print(table.round(1).to_string())
