@@ -31,4 +31,6 @@ lint: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("unireid needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
+	@echo "Compiling UMAP. That takes a few minutes, once."
+	$(BIN)/python -c 'import numpy; from unireid.views.spaces import layout; layout(numpy.random.rand(30, 4).astype("f"))'
 	touch $@

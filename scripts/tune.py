@@ -1,7 +1,7 @@
 """The same small search on validation people for each method: python scripts/tune.py --profile demo
 
 Each setting is tried at the profile's value and one step to either side, and judged by the task that its arms
-are trained for. If a side wins, put that value into the profile and search again. No test score is computed.
+are trained for. Put the winners into the profile. No test score is computed.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import argparse
 import pandas as pd
 
 from unireid.study import Study
+from unireid.study.sheets import write_csv
 from unireid.training.arms import Arm
 
 STEPS = (-1, 0, 1)
@@ -58,5 +59,6 @@ if __name__ == "__main__":
     for option in ("--profile", "--data-root", "--out", "--device"):
         parser.add_argument(option, default=argparse.SUPPRESS)
     study = Study("tune", **vars(parser.parse_args()))
-    study.show(table := search(study), "settings", "Validation mAP of each candidate, for one seed.")
+    table = search(study)
+    write_csv(table.round(2).assign(source=study.source).reset_index(), study.folder / "tables/tuning.csv")
     print(table.round(1).to_string())

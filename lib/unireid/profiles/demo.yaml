@@ -41,7 +41,7 @@ stage1:
   steps: 100
   precision: fp32  # Layers this small gain nothing from bf16.
   text: &text {library: unireid, name: small, context: 48}
-  optimiser: {image_rate: 4.0e-2, text_rate: 1.0e-2, new_rate: 1.0e-2, decay: 0.01}
+  optimiser: {image_rate: 1.3e-2, text_rate: 1.0e-2, new_rate: 1.0e-2, decay: 0.01}
   batch: {size: 64, per_person: 4}
   captioned_batch: {size: 32, per_person: 2}
   image_augmentation: &augmentation {shift: 0, erase: 0, blur: 0, grey: 0}
@@ -51,7 +51,7 @@ stage1:
   shared_dim: null
   momentum: 0.6
   centroid_update: 0.5
-  dynamix: {weight: 0.5, relabel_from: 2, drop_below: 0.6, move_above: 0.85, merge_above: 0.9}
+  dynamix: {weight: 0.5, relabel_from: 2, drop_below: 0.5, move_above: 0.75, merge_above: 0.8}
 stage2:
   epochs: 4
   precision: fp32
@@ -63,7 +63,7 @@ stage2:
     bias_factor: 1
     warmup: 0.1
     stepwise: false
-    image_rate: 3.0e-3
+    image_rate: 1.0e-3
     text_rate: 1.0e-2
     new_rate: 1.0e-2
   image_augmentation: *augmentation
@@ -73,6 +73,6 @@ stage2:
   divide_from: 3
   watches: 2
 pretraining: {epochs: 1, divide_from: null}
-joint_weight: 0.1
+joint_weight: 0.033
 side_by_side: 4
-pace: {stage1_step: 0.05, trained_step: 0.03, frozen_step: 0.015, run: 1, photo_scores: 1, notebook: 10}
+pace: {yardstick: 0.0105, stage1_step: 0.062, trained_step: 0.06, frozen_step: 0.04, run: 2.5, photo_scores: 1, notebook: 20}

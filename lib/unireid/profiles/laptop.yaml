@@ -55,4 +55,4 @@ stage2:
   divide_from: 6
   watches: 2
 joint_weight: 0.3
-pace: {stage1_step: 0.36, trained_step: 0.45, frozen_step: 0.23, run: 12, photo_scores: 40, notebook: 35}
+pace: {yardstick: 1.2, stage1_step: 2.45, trained_step: 2.8, frozen_step: 1.4, run: 60, photo_scores: 220, notebook: 200}

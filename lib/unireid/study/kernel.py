@@ -53,10 +53,10 @@ class Kernel(AsyncKernelManager):
     def forget(self) -> None:
         """The next notebook starts with no variables, in the study's working folder."""
         code = f"import os; os.chdir({str(Path.cwd())!r}); get_ipython().reset(); __import__('gc').collect()"
-        client = self.client()
+        client = self.blocking_client()
         client.start_channels()
-        run_sync(client.wait_for_ready)()
-        run_sync(client.execute)(code, silent=True, reply=True)
+        client.wait_for_ready()
+        client.execute(code, silent=True, reply=True)
         client.stop_channels()
 
     def close(self) -> None:

@@ -40,6 +40,7 @@ def layout(rows: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         unit, count = normalize(torch.tensor(rows), dim=1), min(15, len(rows) - 1)
         found, cosines = nearest(unit, unit, count)
         options: dict[str, Any] = {"precomputed_knn": (found, (1 - cosines).clip(min=0))}
+        options["n_epochs"] = 200  # its default for large sets; small ones settle within that too
         options |= {} if start is None else {"init": start}
         return UMAP(count, min_dist=0.4, metric="cosine", random_state=0, **options).fit_transform(rows)
 
