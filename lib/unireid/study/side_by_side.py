@@ -1,6 +1,7 @@
 """Small runs, several at a time. They gain far more from a core each than from sharing all cores."""
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 import joblib
 import psutil
 import torch
+from joblib.externals.loky import process_executor
 from tqdm import tqdm
 
 from unireid.data.simulation.world import World
@@ -98,6 +100,9 @@ def _follow(study: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    # loky takes the decoded pictures for a leak, and would start the process again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    gc.freeze()  # Collections need not walk through all that was imported.
     tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which an ended process would leak.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
