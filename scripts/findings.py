@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from unireid.study.profiles import load_profile
+from unireid.study import scorecard
 from unireid.study.sheets import read_csv
 from unireid.study.verdicts import differences_of, paired_interval
 
@@ -15,12 +15,8 @@ PAGES = [ROOT / "README.md", ROOT / "docs/findings.md"]
 PROFILES = {"demo": "Simulated", "laptop": "Real"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "map": "mAP", "minp": "mINP"}
-ON_OTHER_ARMS = "Tested on other arms"
 LEAK = {"text_domain": 1.0, "text_domain_clean": -1.0}
-FREEZING = {
-    "RDE's": {"rde_large_frozen": 1.0, "rde_large": -1.0},
-    "identity": {"two_stage": 1.0, "unfrozen": -1.0},
-}
+CLAIMS = r"4\.\d\w?"
 
 
 def published(file: str) -> pd.DataFrame:
@@ -38,30 +34,46 @@ def people_of(notebook: str) -> pd.DataFrame:
     return published(f"person_ap/{notebook}.csv").astype({"queries": int, "ap": float})
 
 
-def difference(people: pd.DataFrame, weights: dict[str, float]) -> str:
-    return interval(*paired_interval(differences_of(people, weights)))
+def cards(ids: str) -> pd.DataFrame:
+    card = published("tables/scorecard.csv")
+    return card[card["id"].str.fullmatch(ids)].replace({"task": {"i2i": "I2I", "t2i": "T2I"}})
 
 
-def interval(estimate: float, low: float, high: float) -> str:
-    return f"{estimate:+.1f} [{low:+.1f}, {high:+.1f}]"
+def cell(row: pd.Series, is_brief: bool) -> str:
+    if not row["ours"]:
+        return row["verdict"]
+    ours, low, high = row[["ours", "low", "high"]].astype(float)
+    size = f"{ours:+.1f}" if is_brief else f"{ours:+.1f} [{low:+.1f}, {high:+.1f}]"
+    words = scorecard.in_words(row)
+    words = (
+        words.replace(", after correction", "") if is_brief else words + " ✓" * (row["holds paper"] == "yes")
+    )
+    return f"{size} {words}" + " ‡" * (row["seeds"] == "1")
 
 
 def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
-    def cell(row: pd.Series) -> str:
-        if row["verdict"] == "not tested":
-            return "not tested"
-        numbers = row[["ours", "low", "high"]].astype(float)
-        size = f"{numbers['ours']:+.1f}" if is_brief else interval(*numbers)
-        marks = "†" * (ON_OTHER_ARMS in row["note"]) + "‡" * (row["seeds"] == "1")
-        return f"{size} {row['verdict']} {marks}".strip()
-
-    card = published("tables/scorecard.csv")
-    card = card[card["id"].str.fullmatch(ids)]
-    card = card.assign(cell=card.apply(cell, axis=1), task=card["task"].replace({"i2i": "I2I", "t2i": "T2I"}))
-    claim = ["id", "claim", "task"]
-    ours = card.pivot(index=claim, columns="data", values="cell").reindex(columns=list(PROFILES.values()))
+    card, claim = cards(ids), ["id", "claim", "task"]
+    card = card.assign(cell=card.apply(cell, axis=1, is_brief=is_brief))
+    ours = card.pivot(index=claim, columns="data", values="cell")[list(card["data"].unique())]
     table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("-"), on=claim)
     return table if table["paper"].any() else table.drop(columns="paper")
+
+
+def domains() -> pd.DataFrame:
+    """The real verdicts that take in both a seen and an unseen domain."""
+    card = cards(".*").query("data == 'Real'")
+    apart = card["by domain"].str.extract(r"seen (?P<seen>.*); unseen (?P<unseen>.*)")
+    return pd.concat([card[["id", "claim", "task"]], apart], axis=1).dropna()
+
+
+def budgets() -> pd.DataFrame:
+    arms = (
+        cards(".*")
+        .query("data == 'Simulated'")["budgets"]
+        .str.extractall(r"(\w+): ([^;]+)")
+        .drop_duplicates()
+    )
+    return arms.groupby(1, sort=False)[0].agg(", ".join).rename_axis("training").reset_index(name="arms")
 
 
 def real() -> pd.DataFrame:
@@ -71,42 +83,24 @@ def real() -> pd.DataFrame:
 
 
 def seeds() -> pd.DataFrame:
-    rows = mean_precisions("00")
-    table = rows.pivot_table("value", ["data", "task", "benchmark"], "seed", sort=False)
-    return table.sort_index(axis=1).add_prefix("seed ").reset_index()
+    table = (
+        mean_precisions("00").pivot_table("value", ["data", "task"], "seed", sort=False).sort_index(axis=1)
+    )
+    spread = {"mean": table.mean(axis=1), "standard deviation": table.std(axis=1)}
+    return table.add_prefix("seed ").assign(**spread).reset_index()
 
 
 def remedies() -> pd.DataFrame:
-    table = mean_precisions("08").pivot_table("value", "arm", ["data", "task"], sort=False)
-    table = table.reindex(pd.MultiIndex.from_product([PROFILES.values(), ["i2i", "t2i"]]), axis=1)
-    table = table.dropna(axis=1, how="all")
-    return table.set_axis([f"{data}, {task.upper()}" for data, task in table], axis=1).reset_index()
+    table = mean_precisions("08").pivot_table("value", "arm", "task", sort=False)
+    return table.rename(columns=str.upper).reset_index()
 
 
 def leakage() -> pd.DataFrame:
     cells = people_of("06").groupby(["data", "task", "benchmark"], sort=False)
     return pd.DataFrame(
-        [(*cell, difference(own, LEAK)) for cell, own in cells],
+        [(*cell, str(paired_interval(differences_of(own, LEAK)))) for cell, own in cells],
         columns=["data", "task", "benchmark", "kept less removed"],
     )
-
-
-def sites() -> pd.DataFrame:
-    """What freezing does to photo queries, apart for the cameras that stage 2's target shares."""
-    where = {name: set(each.people) for name, each in load_profile("demo").world.sets.items()}
-    people = people_of("03").query("data == 'Simulated' and task == 'i2i'")
-    is_shared = people.apply(lambda row: bool(where[row["target"]] & where[row["benchmark"]]), axis=1)
-    parts = {"at the target's site": people[is_shared], "at other sites": people[~is_shared]}
-    return pd.DataFrame(
-        {"encoder": encoder} | {place: difference(own, weights) for place, own in parts.items()}
-        for encoder, weights in FREEZING.items()
-    )
-
-
-def cosines() -> pd.DataFrame:
-    tables = published("tables/08_cosines.csv").drop(columns="source").set_index(["comparison", "data"])
-    last = tables.apply(lambda by_epoch: by_epoch.dropna().rename(int).sort_index().iloc[-1], axis=1)
-    return last.unstack(sort=False).reset_index()
 
 
 def made() -> pd.DataFrame:
@@ -118,19 +112,31 @@ def made() -> pd.DataFrame:
     return machines.agg(listed).reset_index().sort_values("data", ascending=False, kind="stable")
 
 
-def of_the_lab(name: str) -> pd.DataFrame:
-    table = published(f"tables/08_{name}.csv").drop(columns="source")
-    return table.set_index("data").reset_index()
+def stored(name: str) -> pd.DataFrame:
+    return (
+        published(f"tables/{name}.csv")
+        .drop(columns=["source", "data"])
+        .replace({"True": "yes", "False": "NO"})
+    )
+
+
+def tuning() -> pd.DataFrame:
+    rows = stored("tuning")
+    rows = rows.assign(tried=rows["value"] + ": " + rows["mAP"])
+    table = rows.pivot(index=["setting", "judged by"], columns="step", values="tried")
+    return table[["-1", "0", "1"]].set_axis(["lower", "middle", "higher"], axis=1).reset_index()
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
-    "headline": lambda: verdicts(r"4\.\d\w?", is_brief=True),
-    "claims": lambda: verdicts(r"4\.\d\w?"),
+    "headline": lambda: verdicts(CLAIMS, is_brief=True),
+    "claims": lambda: verdicts(CLAIMS),
     "controls": lambda: verdicts(r".* control"),
+    "ablation": lambda: verdicts("ablation").drop(columns="id"),
     "lab": lambda: verdicts(r"lab \w"),
-    "dial": lambda: of_the_lab("dial_trend"),
-    "costs": lambda: of_the_lab("costs"),
-    **{table.__name__: table for table in (real, seeds, remedies, leakage, sites, cosines, made)},
+    "premises": lambda: stored("00_premises"),
+    "checks": lambda: stored("checks"),
+    "costs": lambda: stored("08_costs"),
+    **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, budgets, tuning, made)},
 }
 
 

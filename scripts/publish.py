@@ -24,13 +24,13 @@ POOLED = [
     "runs.csv",
     "provenance.csv",
     "person_ap/[0-9][0-9].csv",
-    "tables/scorecard.csv",
+    *(f"tables/{name}.csv" for name in ("scorecard", "tuning", "checks")),
     "tables/[0-9][0-9]_scores.csv",
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier")),
 ]
 # These need weights, so they take in no published seed, and most show only a run's first seed.
 FIGURES = ["during_stage2", "conflict", "by_layer", "through_training", "dial"]
-TABLES = ["cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
+TABLES = ["premises", "cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
 UNPOOLED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),

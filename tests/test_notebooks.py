@@ -108,6 +108,7 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     assert page.count("<img") == len(list(finished.glob("figures/*.png")))
     assert not re.search(r'(src|href)="(?!data:|#)|<script', page)
     assert "leave out training noise" in page and not re.search(r"(?i)± nan", page)
+    assert "The correction can change" not in page  # Each section has the final verdicts.
     assert "built to meet the paper" in page and "These premises FAIL here" in page
 
 
@@ -132,7 +133,7 @@ def test_a_notebook_starts_with_no_variable_of_the_last(tmp_path):
             notebook = nbformat.v4.new_notebook(metadata=metadata, cells=[nbformat.v4.new_code_cell(code)])
             nbformat.write(notebook, tmp_path / "in.ipynb")
             assert kernel.execute(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}) is None
-            kernel.forget()
+            assert kernel.forget()
 
 
 def test_runs_were_trained_beside_the_notebooks(finished):

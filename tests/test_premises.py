@@ -58,7 +58,7 @@ def test_a_change_to_the_simulator_raises_its_number(shared_study):
     labels = shared_study.profile.world.labels("sim_witness", shared_study.data.folder)
     text = hashlib.sha256(labels.read_text().encode()).hexdigest()[:12]
     light = read_pictures(pd.read_csv(labels)["path"].map(labels.with_name).tolist(), (32, 16)).float().mean()
-    assert (DRAWING, text, float(light)) == (2, "", pytest.approx(0, abs=0.05))
+    assert (DRAWING, text, float(light)) == (2, "2bc048b42d21", pytest.approx(106.19, abs=0.05))
 
 
 def test_a_failed_or_unmeasured_premise_is_said_beside_the_verdicts(tmp_path):

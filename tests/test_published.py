@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from unireid.errors import UserError
+from unireid.study import scorecard
 from unireid.study.results import KEY, PERSON_COLUMNS, read_rows
 from unireid.study.verdicts import Difference, differences_of, paired_interval
 
@@ -47,7 +48,23 @@ def test_each_verdict_takes_in_every_published_seed(study):
         own = people[row.notebook]
         own = own if row.task == "both" else own[own["task"] == row.task]
         interval = paired_interval(differences_of(own, Difference(better=better, worse=worse).weights))
-        assert interval == pytest.approx((row.ours, row.low, row.high), abs=0.01), row.id
+        found = interval.estimate, interval.low, interval.high
+        assert found == pytest.approx((row.ours, row.low, row.high), abs=0.01), row.id
+
+
+@pytest.mark.parametrize("study", JUDGED, ids=lambda folder: folder.name)
+def test_each_verdict_is_corrected_for_all_of_its_family(study):
+    card = scorecard.read(study)
+    assert card.equals(scorecard.corrected(card))
+    assert (card.query("ours != ''")["holm p"] != "").all()
+
+
+def test_the_demo_is_a_sound_instrument():
+    scores = read_rows(STUDIES[0] / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
+    assert set(scores.groupby(["notebook", "arm"])["seed"].agg(frozenset)) == {frozenset(range(5))}
+    by_seed = scores.query("notebook == '00'").pivot_table("value", "seed", "task")
+    assert (by_seed.std() <= 1.5).tolist() == [True, True]
+    assert pd.read_csv(STUDIES[0] / "tables/00_premises.csv")["holds"].tolist() == [True] * 8
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)

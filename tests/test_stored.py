@@ -31,6 +31,12 @@ def test_the_index_gives_the_same_answers(stored):
     assert found.to_dict() == pytest.approx(stored["found"], abs=1e-4)
 
 
+def test_an_unfrozen_arm_does_not_take_a_run_whose_batch_norm_adapted(stored):
+    study = Study("00", profile="tiny.yaml", out="out", device="cpu")
+    (arm,) = study.instances(study.stage2(study.stage1(captioned=()), frozen=False), 0)
+    assert study.runs.key(arm) != "f308cb7142fd"  # its hash in version 1
+
+
 def test_the_runs_are_reused_and_the_results_take_another_seed(stored):
     before = read_rows(Path("out/tiny/results.csv"), COLUMNS)
     study = Study("00", profile="tiny.yaml", out="out", seeds=[0], device="cpu")

@@ -183,6 +183,7 @@ def test_parameters_as_papermill_passes_them(given, meant):
         ({"stage1.epoch": 2}, "no setting stage1.epoch"),
         ({"stage2.loss.name": "TAL+id"}, "'tal', 'trl'"),
         ({"pretraining.epoch": 1}, "no setting epoch"),
+        ({"image.name": "resnet18"}, "give another `library`"),
         ({"stage1.batch.size": 7}, "multiple of 2"),
     ],
 )

@@ -120,12 +120,11 @@ def test_every_profile_gives_rivals_equal_steps_and_equal_loss_sizes(shared_stud
 def test_stage_2_learns_text_retrieval_well_above_chance(open_study):
     target = {"people": {"plaza": 260}, "val": 60, "detail": 0.9}
     study = open_study(overrides={"world.sets.sim_witness": target})
-    rates = {"name": "adamw", "eps": 1e-8, "image_rate": 1e-2, "text_rate": 1e-2, "new_rate": 1e-2}
-    plain = {"optimiser": rates, "image_augmentation": {"erase": 0, "grey": 0}}
-    first = study.stage1(multi_camera=["sim_witness"], captioned=(), steps=40, batch={"size": 32}, **plain)
-    second = study.stage2(first, epochs=8, batch=64, loss={"tau": 0.05}, divide_from=None, watches=1, **plain)
-    untrained, trained = study.train(second).validation["val_t2i"]
-    assert untrained < 10 and trained > 20  # A random ranking of 60 people scores about 6.
+    demo = load_profile("demo")
+    recipe = demo.stage2.but(text={"pretrained": False}, epochs=8, watches=1)
+    arm = study.stage2(image=demo.image.model_dump(), **recipe.model_dump())
+    untrained, trained = study.train(arm).validation["val_t2i"]
+    assert untrained < 10 and trained > 25  # A random ranking of 60 people scores about 5.
 
 
 def test_reconstruction_can_skip_steps(shared_study):

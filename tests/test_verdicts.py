@@ -67,7 +67,7 @@ def test_the_rule(low, high, threshold, expected):
 
 def test_holms_steps():
     p = pd.Series([0.01, 0.04, 0.03, 0.005])
-    assert scorecard.holm(p).tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert scorecard.holm(p, 4).sort_index().tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
 def judged(claim_id, p, notebook, verdict="supported"):
@@ -75,8 +75,11 @@ def judged(claim_id, p, notebook, verdict="supported"):
     return {"id": claim_id, "notebook": notebook, "verdict": verdict, "uncorrected": verdict} | numbers
 
 
-def test_each_family_is_corrected_apart_and_anew_with_each_notebook(tmp_path):
-    assert scorecard.update(tmp_path, [judged("4.1", 0.03, "01")])["verdict"].tolist() == ["supported"]
+def test_each_family_is_corrected_apart_and_anew_with_each_notebook(tmp_path, monkeypatch):
+    assert (
+        scorecard.update(tmp_path, [judged("4.1", 0.03, "01")])["holm p"].item() == "0.54"
+    )  # 17 are to come.
+    monkeypatch.setattr(scorecard, "CLAIMS", 0)
     rows = [judged("4.2a", 0.04, "02", "contradicted"), judged("4.2 control", 0.04, "02")]
     rows += [judged("lab a", 0.04, "02"), {"id": "4.2c", "notebook": "02", "verdict": "not tested"}]
     card = scorecard.update(tmp_path, rows)
@@ -100,7 +103,7 @@ def test_a_released_scorecard_keeps_its_rows(tmp_path):
     )
     before = scorecard.read(tmp_path)
     card = scorecard.update(tmp_path, [judged("4.2a", 0.03, "02")])
-    assert card.iloc[0].tolist() == before.iloc[0].tolist() and card["holm p"][1] == "0.06"
+    assert card.iloc[0].tolist() == before.iloc[0].tolist() and card["holm p"][1] == "0.54"
     assert scorecard.NOT_CORRECTED in (text := scorecard.as_text(tmp_path)) and "+22.4 [+21.1, +23.8]" in text
 
 
@@ -110,6 +113,7 @@ def test_a_released_scorecard_keeps_its_rows(tmp_path):
 )
 def test_size_the_papers_figure_and_domains_stand_beside_a_verdict(effect, paper, size, holds):
     seen = simulated(np.random.default_rng(0), effect + 3, person_noise=1)
+    seen["ap"] += effect + 3 - np.average(seen["ap"], weights=seen["queries"])
     unseen = seen.assign(benchmark="b", ap=seen["ap"] - 6)
     gains = pd.concat([seen, unseen])
     people = pd.concat([gains.assign(arm="a"), gains.assign(arm="b", ap=0.0)])
@@ -128,7 +132,7 @@ def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, 
     results = study.run({"ours": study.stage2(study.stage1()), "rde": study.stage2(frozen=False)})
     study.judge(results, Claim(id="4.1", claim="x", task="i2i", better="ours", worse="rde"))
     card = scorecard.read(study.folder)
-    assert card["note"].item().endswith("saw the target's captions: ours.")
+    assert re.fullmatch("†.*captions: ours. .*not searched for: rde.", card["note"].item())
     assert scorecard.for_reading(card)["verdict"].item().endswith("†")
     assert tables.scores(results)["", "", "marks"].str.startswith("†").tolist() == [True, False]
     assert card["budgets"].item() == "ours: 6 + 4 steps, 144 pictures; rde: 4 steps, 48 pictures"

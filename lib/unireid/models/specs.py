@@ -19,6 +19,12 @@ class TowerSpec(Settings):
     dim: Width | None = None  # of CLIP's output projection, or of a layer added to a CNN
     neck: bool = False  # batch norm on the pooled feature
 
+    @model_validator(mode="after")
+    def _one_small_pair(self) -> Self:
+        if getattr(self, "library", None) == "unireid" and (self.name != "small" or self.layers):
+            raise ValueError('unireid has only the tower "small", with fixed layers; give another `library`')
+        return self
+
 
 class ImageSpec(TowerSpec):
     library: Literal["open_clip", "timm", "transformers", "unireid"]

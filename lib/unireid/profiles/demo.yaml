@@ -74,5 +74,6 @@ stage2:
   watches: 2
 pretraining: {epochs: 1, divide_from: null}
 joint_weight: 0.033
+searched: true
 side_by_side: 4
 pace: {yardstick: 0.0105, stage1_step: 0.062, trained_step: 0.06, frozen_step: 0.04, run: 2.5, photo_scores: 1, notebook: 20}

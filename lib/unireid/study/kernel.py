@@ -14,12 +14,15 @@ from nbclient.exceptions import DeadKernelError
 
 from unireid.errors import NO_MEMORY, lacks_memory
 
+PATIENCE = 60  # seconds
+
 
 class Kernel(AsyncKernelManager):
     """This very interpreter, whichever kernels are registered."""
 
     def __init__(self) -> None:
         super().__init__(transport_encryption="auto" if zmq.has("curve") else "disabled")
+        self._clients: list[Any] = []
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -50,15 +53,30 @@ class Kernel(AsyncKernelManager):
             return f"{notebook.name} failed: its kernel died, perhaps for lack of memory. See {executed}."
         return None
 
-    def forget(self) -> None:
-        """The next notebook starts with no variables, in the study's working folder."""
+    def client(self, **options: Any) -> Any:
+        """nbclient leaves open the channels to a kernel that it does not own."""
+        self._clients.append(super().client(**options))
+        return self._clients[-1]
+
+    def forget(self) -> bool:
+        """Clears the variables, and goes back to the study's working folder. Returns whether that worked."""
+        self._disconnect()
         code = f"import os; os.chdir({str(Path.cwd())!r}); get_ipython().reset(); __import__('gc').collect()"
-        client = self.blocking_client()
+        self._clients.append(client := self.blocking_client())
         client.start_channels()
-        client.wait_for_ready()
-        client.execute(code, silent=True, reply=True)
-        client.stop_channels()
+        try:
+            client.wait_for_ready(PATIENCE)
+            return (
+                client.execute(code, silent=True, reply=True, timeout=PATIENCE)["content"]["status"] == "ok"
+            )
+        except (RuntimeError, TimeoutError):
+            return False
 
     def close(self) -> None:
+        self._disconnect()
         if self.has_kernel:
             run_sync(self.shutdown_kernel)(now=True)
+
+    def _disconnect(self) -> None:
+        while self._clients:
+            self._clients.pop().stop_channels()

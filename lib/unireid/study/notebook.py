@@ -27,7 +27,7 @@ from unireid.study.results import TASKS, Results, benchmarks_of, rows_of, scores
 from unireid.study.run import Run
 from unireid.study.sheets import write_csv
 from unireid.study.verdicts import Claim, judge
-from unireid.training.arms import Arm, Stage2, lineage, seed_of, target_of
+from unireid.training.arms import Arm, Stage2, lineage, parts, seed_of, target_of
 from unireid.views.explorer.scene import Atlas
 
 Source = str | Mapping[int, str]  # an arm's name, or one for each seed
@@ -141,7 +141,9 @@ class Study(Bench):
                         seen[name] |= {each for each in seen_by(run, self.data) if each[0] in tasks}
         stored = store(self.folder, pd.concat(scores), pd.concat(people), pd.DataFrame(origins))
         results = Results.pooled(*stored, settings, self.not_run(arms))
-        return replace(results, budgets={name: " or ".join(own) for name, own in budgets.items()}, seen=seen)
+        unsearched = [name for name, arm in runnable.items() if not self.profile.searched and _is_rival(arm)]
+        trained = {name: " or ".join(own) for name, own in budgets.items()}
+        return replace(results, budgets=trained, seen=seen, unsearched=unsearched)
 
     def show(
         self, exhibit: Figure | pd.DataFrame, name: str, caption: str, *, source: str | None = None
@@ -170,7 +172,8 @@ class Study(Bench):
             file = self.folder / "tables" / "scorecard.tex"
             exhibits.write_latex(scorecard.for_reading(whole), file, "Scorecard.", self.source)
         card = whole[whole["notebook"] == self.notebook]
-        exhibits.display_table(scorecard.for_reading(card), scorecard.caveats(card, self.folder), self.source)
+        caption = f"{scorecard.caveats(card, self.folder)} {scorecard.PROVISIONAL}"
+        exhibits.display_table(scorecard.for_reading(card), caption, self.source)
 
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None
@@ -258,6 +261,15 @@ def _sources(pair: tuple[Source, Source], seed: int, arms: Arms) -> dict[str, li
             raise UserError(f"There is no arm {name} for seed {seed}. Choose from: {', '.join(arms)}.")
         found.setdefault(name, []).append(task)
     return found
+
+
+def _is_rival(arm: Arm) -> bool:
+    """Whether it has a setting that the two-stage arm lacks: DynaMix's, or a trained stage 2's."""
+    stages = (part for run in lineage(arm) for part in parts(run))
+    return any(
+        not (part.frozen or part.imported) if isinstance(part, Stage2) else part.single_camera
+        for part in stages
+    )
 
 
 def _plain(name: str) -> str:

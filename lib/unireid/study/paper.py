@@ -9,6 +9,7 @@ from unireid.files import shipped
 __all__ = ["SOURCE", "averages", "table"]
 
 SOURCE = "the paper's figures: ViT-B/16 on the full real data sets"
+CLAIMS = 18  # the scorecard's rows for its sections 4.1 to 4.6
 
 
 def table(number: int, arms: Collection[str] | None = None) -> pd.DataFrame:

@@ -50,8 +50,9 @@ def plans_of(notebooks: list[Path], given: dict[str, Any]) -> tuple[dict[Path, P
 
 def time_for(plans: dict[Path, Plan], bench: Bench) -> str:
     pace = bench.profile.pace
-    work = sum(plan.table["seconds"].sum() + bench.runs.slowness() * pace.notebook for plan in plans.values())
-    seconds = work / processes_for(bench.profile)
+    training = sum(plan.table["seconds"].sum() for plan in plans.values())
+    notebooks = len(plans) * pace.notebook * bench.runs.slowness()  # They run one after another.
+    seconds = max((training + notebooks) / processes_for(bench.profile), notebooks)
     return tables.duration(seconds) + ("" if pace.measured else " (a guess, until some runs have finished)")
 
 

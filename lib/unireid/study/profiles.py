@@ -50,6 +50,7 @@ class Profile(Settings):
     pretraining: dict[str, Any] = {}  # changes to `stage2` where it runs on the large captioned set
     unstarted_factor: PositiveInt = 1  # on the epochs of a stage 2 with no start; above 1, budgets differ
     joint_weight: PositiveFloat = 1.0  # on stage 2's losses, where both stages train at once
+    searched: bool = False  # whether its settings are the winners of scripts/tune.py; verdicts say so if not
     checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm, for notebook 01
     # These change how fast a run goes, and are no part of its hash.
     pace: Pace = Pace()

@@ -5,12 +5,13 @@ from typing import Any
 
 import jinja2
 import nbformat
+import pandas as pd
 from markupsafe import Markup
 from nbconvert.filters.markdown_mistune import markdown2html_mistune
 
 from unireid.files import replacing, revision
 from unireid.shelf import NUMBERED
-from unireid.study import scorecard
+from unireid.study import exhibits, scorecard
 
 
 def write_report(folder: Path) -> Path:
@@ -27,14 +28,14 @@ def write_report(folder: Path) -> Path:
         .to_dict("records"),
         caveats=scorecard.caveats(card, folder),
         sources=card["source"].unique().tolist(),
-        sections=[_section(notebook) for notebook in sorted(folder.glob(NUMBERED))],
+        sections=[_section(notebook, card) for notebook in sorted(folder.glob(NUMBERED))],
     )
     with replacing(folder / "report.html") as draft:
         draft.write_text(html, encoding="utf-8")
     return folder / "report.html"
 
 
-def _section(file: Path) -> dict[str, Any]:
+def _section(file: Path, card: pd.DataFrame) -> dict[str, Any]:
     """Prose, tables and figures. A cell tagged `notebook-only` speaks of code, and is left out."""
     parts, title, failure = [], file.stem, ""
     for cell in nbformat.read(file, as_version=4).cells:
@@ -52,6 +53,12 @@ def _section(file: Path) -> dict[str, Any]:
                 parts.append(
                     {"png": data["image/png"], "alt": output.metadata.get("image/png", {}).get("alt", "")}
                 )
+            elif scorecard.PROVISIONAL in data.get("text/html", ""):
+                own = card[card["notebook"] == file.name[:2]]
+                table = exhibits.as_html(
+                    scorecard.for_reading(own), "Verdicts.", ", ".join(own["source"].unique())
+                )
+                parts.append({"html": Markup(table)})
             elif "text/html" in data:
                 parts.append({"html": Markup(data["text/html"])})
     return {"number": file.name[:2], "title": title, "parts": parts, "failure": failure}

@@ -38,6 +38,7 @@ class Results:
     not_run: dict[str, str]  # the reason, by arm
     budgets: dict[str, str] = field(default_factory=dict)  # steps and pictures seen, by arm
     seen: dict[str, set[tuple[str, str]]] = field(default_factory=dict)  # as `seen_by` gives them, by arm
+    unsearched: Collection[str] = ()  # arms with a setting of their own that nobody chose on validation
 
     @classmethod
     def pooled(
@@ -126,7 +127,7 @@ def seen_by(run: Run, catalog: Catalog) -> set[tuple[str, str]]:
 
 
 def _saw_target_captions(run: Run, catalog: Catalog) -> bool:
-    """The paper's stage 1 does not. On real data ours does, where there is no large captioned set."""
+    """That favours an arm. On real data it happens in 4.6, and wherever there is no large captioned set."""
     first, last = parts(run.chain[0].arm)[0], parts(run.arm)[-1]
     if not (isinstance(first, Stage1) and (first.weights.matching or first.weights.reconstruction)):
         return False

@@ -91,11 +91,11 @@ def _run_notebooks(plans: dict[Path, Plan], bench: Bench, given: dict[str, Any],
             if failure := kernel.execute(next(ready), bench.folder / notebook.name, given):
                 failures.append(failure)
                 print(failure, file=sys.stderr)
+            else:
+                _print_scores(bench.folder / notebook.name)
+            if failure or not kernel.forget():
                 kernel.close()
                 kernels.callback((kernel := Kernel()).close)
-            else:
-                kernel.forget()
-                _print_scores(bench.folder / notebook.name)
     ending = "Ended, with failures," if failures else "Done"
     print(f"\n{scorecard.as_text(bench.folder)}")
     print(f"\n{ending} in {tables.duration(time.monotonic() - began)}. Report: {write_report(bench.folder)}")

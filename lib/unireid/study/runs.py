@@ -22,7 +22,7 @@ from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.storage import load, save
 from unireid.study.profiles import Profile
-from unireid.study.run import Run, code_of, read_record
+from unireid.study.run import TRAINING_CODE, Run, code_of, read_record
 from unireid.study.sheets import FORMULA, write_csv
 from unireid.study.timing import yardstick
 from unireid.study.watching import watcher
@@ -57,6 +57,13 @@ def label_of(arm: Arm, name: str) -> str:
     return " ".join(filter(None, [name, kind_of(arm), target_of(arm), f"seed {seed_of(arm)}"]))
 
 
+def _is_redefined(part: Stage1 | Stage2) -> bool:
+    """Format 1's first runs of these arms were confounded: by batch norm and views, or by TAL's weight."""
+    if isinstance(part, Stage1):
+        return part.loss.is_triplet and part.triplet_factor is None
+    return not (part.frozen or part.imported)
+
+
 class Runs:
     def __init__(self, folder: Path, profile: Profile, catalog: Catalog, device: torch.device) -> None:
         self.folder, self.profile, self.catalog, self.device = folder, profile, catalog, device
@@ -69,7 +76,8 @@ class Runs:
     def key(self, arm: Arm) -> str:
         # Without defaults, so that a field added in a later release leaves the old runs in use.
         data = [self._data(part)[0] for run in lineage(arm) for part in parts(run)]
-        return digest([kind_of(arm), arm.model_dump(mode="json", exclude_defaults=True), data])
+        redefined = ["fair"] * any(_is_redefined(part) for run in lineage(arm) for part in parts(run))
+        return digest([kind_of(arm), arm.model_dump(mode="json", exclude_defaults=True), data, *redefined])
 
     def estimate(self, arm: Arm) -> float:
         """Seconds of training, at the profile's pace."""
@@ -93,7 +101,8 @@ class Runs:
 
     def slowness(self) -> float:
         """This machine against the profile's pace: by its finished runs, or else by a short trial."""
-        records, profile = [record for record in self.records() if not record["resumed"]], self.profile
+        profile, today = self.profile, TRAINING_CODE.values()  # Older estimates were made at another pace.
+        records = [record for record in self.records() if record["code"] in today and not record["resumed"]]
         if estimated := sum(record["estimate"] for record in records):
             return sum(record["seconds"] for record in records) / estimated
         if not profile.pace.yardstick:

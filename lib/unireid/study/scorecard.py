@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from unireid.study.paper import CLAIMS
 from unireid.study.results import merged_rows
 from unireid.study.sheets import read_csv, write_csv
 
@@ -15,10 +17,11 @@ COLUMNS = [*FIRST, "size", "holds paper", "uncorrected", "p", "holm p", "by doma
 RULE = (
     "Each row is a difference in mAP, averaged over the benchmarks of its task, with a paired 95% interval "
     "over test people and seeds. A claim is supported if the interval lies above 0 and contradicted if it "
-    "lies below, provided that this survives Holm's correction. That covers the claims judged so far, with "
-    "the paper's claims, the controls, the ablation and the lab each as one family. An interval that holds 0 "
-    "means no difference if it lies within 1 mAP of 0. All else is inconclusive. Under 1 mAP is called small."
+    "lies below, provided that this survives Holm's correction within its family: the paper's claims, the "
+    "controls, the ablation or the lab. An interval that holds 0 means no difference if it lies within 1 mAP "
+    "of 0. All else is inconclusive. A difference under 1 mAP is called small."
 )
+PROVISIONAL = "The correction can change as other notebooks finish. The report has the final verdicts."
 ONE_SEED = "With one seed, the intervals leave out training noise, so they are too narrow."
 UNEQUAL_SEEDS = "The rows pool different numbers of seeds. Run every notebook with the same ones."
 NOT_CORRECTED = "Rows with no p-value are not corrected. Run their notebooks again."
@@ -49,20 +52,21 @@ def family_of(claim_id: str) -> str:
     return "paper" if re.fullmatch(r"\d+\.\d+[a-z]?", claim_id) else claim_id.partition(" ")[0]
 
 
-def holm(p: pd.Series) -> pd.Series:
-    """Adjusted p-values: the smallest counts as many times as there are, the next once less, and so on."""
+def holm(p: pd.Series, family: int) -> pd.Series:
+    """Adjusted p-values: the smallest counts once for each claim of the family, the next once less, ..."""
     rising = p.sort_values()
-    return (rising * range(len(p), 0, -1)).cummax().clip(upper=1).reindex(p.index)
+    return (rising * (family - np.arange(len(p)))).cummax().clip(upper=1)
 
 
 def corrected(card: pd.DataFrame) -> pd.DataFrame:
+    """A claim that has no p-value, or is still to be judged, counts in its family all the same."""
     card = card.reset_index(drop=True)
-    tested = card[card["verdict"] != "not tested"]
-    p = pd.to_numeric(tested["p"], errors="coerce").astype(float)
-    for row, adjusted in p.fillna(1).groupby(tested["id"].map(family_of)).transform(holm)[p.notna()].items():
-        verdict = card.loc[row, "uncorrected"]
-        falls = verdict in ("supported", "contradicted") and adjusted >= 0.05
-        card.loc[row, ["holm p", "verdict"]] = f"{adjusted:.4g}", "inconclusive" if falls else verdict
+    for family, rows in card.groupby(card["id"].map(family_of)):
+        size = max(len(rows), CLAIMS * (family == "paper")) - (rows["verdict"] == "not tested").sum()
+        for row, adjusted in holm(rows.loc[rows["p"] != "", "p"].astype(float), size).items():
+            verdict = card.loc[row, "uncorrected"]
+            falls = verdict in ("supported", "contradicted") and adjusted >= 0.05
+            card.loc[row, ["holm p", "verdict"]] = f"{adjusted:.4g}", "inconclusive" if falls else verdict
     return card
 
 
@@ -74,7 +78,7 @@ def in_words(row: Any) -> str:
 
 def for_reading(card: pd.DataFrame) -> pd.DataFrame:
     def interval(row: Any) -> str:
-        if row["verdict"] == "not tested":
+        if not row["ours"]:
             return ""
         return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(float(row[name]) for name in ("ours", "low", "high")))
 
@@ -95,14 +99,16 @@ def as_text(folder: Path) -> str:
     table = for_reading(card)
     is_real = not card["source"].str.contains("simulated data").all()
     columns = [*table.columns[: table.columns.get_loc("arms")], *["by domain"] * is_real]
-    dagger = ["† marks other arms than the paper's."] * bool(card["note"].str.contains("†").any())
+    dagger = ["† marks other arms than the paper's, or a stage 1 that saw the target's captions."] * bool(
+        card["note"].str.contains("†").any()
+    )
     return "\n".join(
         ["Scorecard", table[columns].reset_index().to_string(index=False), *dagger, caveats(card, folder)]
     )
 
 
 def caveats(card: pd.DataFrame, folder: Path) -> str:
-    tested = card[card["verdict"] != "not tested"]
+    tested = card[card["ours"] != ""]
     said = [RULE]
     said += [ONE_SEED] * bool((tested["seeds"] == "1").any())
     said += [UNEQUAL_SEEDS] * (tested["seeds"].nunique() > 1)

@@ -46,7 +46,8 @@ def draw_world(profile: Profile, folder: Path) -> None:
         names = sorted(sets, key=lambda name: -sum(sets[name].people.values()) * sets[name].pictures)
         if absent := [name for name in names if not world.folder(name, folder).exists()]:
             _say("Drawing the simulated people.")
-            _pool(processes, "list")(joblib.delayed(_draw)(world, name, folder) for name in absent)
+            with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
+                _pool(processes, "list")(joblib.delayed(_draw)(world, name, folder) for name in absent)
 
 
 def when_trained(jobs: Mapping[Path, list[Job]], bench: Bench) -> Generator[Path, None, None]:

@@ -15,7 +15,7 @@ NEGLIGIBLE = 1.0  # mAP
 WARNINGS = {
     "overlap": "Trained on some of the test people",
     OLDER: "Trained by older code",
-    SAW_TARGET: "† Unlike the paper's, stage 1 saw the target's captions",
+    SAW_TARGET: "† Stage 1 saw the target's captions",
 }
 OTHER_ARMS = "† Tested on other arms than the paper's"
 
@@ -140,6 +140,8 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     for mark, warning in WARNINGS.items():
         if marked := scores.loc[scores["marks"].str.contains(mark), "arm"].unique().tolist():
             notes.append(f"{warning}: {', '.join(marked)}.")
+    if rivals := [arm for arm in tested.weights if arm in results.unsearched]:
+        notes.append(f"This profile's settings were not searched for: {', '.join(rivals)}.")
     differences = differences_of(results.people[results.people["task"].isin(claim.tasks)], tested.weights)
     interval = paired_interval(differences)
     apart = (

@@ -16,7 +16,7 @@ class Optimiser(Settings):
     name: Literal["adam", "adamw"] = "adamw"
     image_rate: PositiveFloat = 1e-5  # the image trunk, or its branch
     text_rate: PositiveFloat = 1e-5  # the text trunk
-    new_rate: PositiveFloat = 1e-4  # heads, necks, projections and the decoder
+    new_rate: PositiveFloat = 1e-4  # heads, new necks, projections and the decoder
     decay: NonNegativeFloat = 0.02  # never on biases
     eps: PositiveFloat = 1e-8
     bias_factor: PositiveFloat = 1.0  # on the rate of the trunks' biases
@@ -28,13 +28,18 @@ class Optimiser(Settings):
             groups, eps=self.eps, fused=True
         )
 
-    def groups(self, module: nn.Module) -> list[dict[str, Any]]:
-        """Every parameter that is not frozen falls in exactly one group."""
+    def groups(self, module: nn.Module, neck_is_trained: bool = False) -> list[dict[str, Any]]:
+        """Every parameter that is not frozen falls in exactly one group.
+
+        An image neck that an earlier run has trained is no new part, and takes its trunk's rate.
+        """
         trunk_rates = {
             parameter: self.text_rate if isinstance(tower, TextTower) else self.image_rate
             for tower in module.modules()
             if isinstance(tower, ImageTower | Branch | TextTower)
-            for parameter in tower.trunk.parameters()
+            for parameter in (
+                tower if neck_is_trained and not isinstance(tower, TextTower) else tower.trunk
+            ).parameters()
         }
         members = defaultdict(list)
         for name, parameter in module.named_parameters():

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,9 @@ class Stage2Objective(Objective):
             self.model.image_head.eval()
             self.model.text_head.eval()
         return self
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.arm.optimiser.groups(self, neck_is_trained=self.arm.start is not None)
 
     def prepare(self, folder: Path) -> None:
         """Fills the store, unless the run can use none, or it is too large or is there."""
