@@ -174,7 +174,7 @@ def test_attention_is_fused_wherever_it_is_not_read(bert, shared_study, monkeypa
     monkeypatch.setattr(
         torch.nn.functional, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or fused(*a, **k)
     )
-    ImageTower(shared_study.profile.image.but(**VIT))(torch.zeros(1, 3, 32, 16))
+    ImageTower(shared_study.profile.image.but(**VIT)).eval()(torch.zeros(1, 3, 32, 16))
     assert len(calls) == 2
     tower, ids = TransformersText(bert, False, None).eval(), torch.tensor([[2, 5, 6, 3], [2, 7, 3, 0]])
     found = tower(ids, ids != 0)
