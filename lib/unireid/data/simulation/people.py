@@ -114,7 +114,7 @@ def in_shadows(person: Person, spread: float, rng: np.random.Generator) -> Perso
     shifted = {
         name: Item(item.kind, item.colour, shaded(rng, item.shade, spread)) for name, item in items.items()
     }
-    return replace(person, skin=shaded(rng, person.skin, spread), **shifted)
+    return replace(person, skin=shaded(rng, person.skin, spread), **shifted)  # type: ignore[arg-type]
 
 
 def invent_look(person: Person, habit: np.ndarray, change: float, rng: np.random.Generator) -> Look:
