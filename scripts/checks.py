@@ -8,7 +8,7 @@ import argparse
 import pandas as pd
 
 from unireid.study import Study
-from unireid.study.sheets import write_csv
+from unireid.utils.files import write_csv
 
 
 def checks(study: Study) -> pd.DataFrame:

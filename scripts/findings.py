@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from unireid.study import scorecard
-from unireid.study.sheets import read_csv
 from unireid.study.verdicts import differences_of, paired_interval
+from unireid.utils.files import read_csv
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/findings.md"]

@@ -10,11 +10,11 @@ from pathlib import Path
 import nbformat
 from PIL import Image
 
-from unireid.errors import UserError
-from unireid.files import read_json
-from unireid.shelf import NUMBERED
-from unireid.study.parameters import Parameters
+from unireid.batch.notebooks import NUMBERED
+from unireid.study.profiles import Parameters
 from unireid.study.results import KEY, RUN_COLUMNS, read_rows
+from unireid.utils.errors import UserError
+from unireid.utils.files import read_json
 
 ROOT = Path(__file__).parents[1]
 # By name, because other figures and tables show people and captions.

@@ -9,8 +9,8 @@ import argparse
 import pandas as pd
 
 from unireid.study import Study
-from unireid.study.sheets import write_csv
 from unireid.training.arms import Arm
+from unireid.utils.files import write_csv
 
 STEPS = (-1, 0, 1)
 FACTOR, COSINE = 3.0, 0.1  # one step of a rate or a weight, and of a threshold

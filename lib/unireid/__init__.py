@@ -1,15 +1,11 @@
-"""One vision encoder for photo queries and text queries.
-
-The public surface is what `__all__` lists here and in `losses`, `metrics`, `data`, `lab`, `search`,
-`study`, `training` and `views`. Everything else may change between releases.
-"""
+"""One vision encoder for photo queries and text queries. docs/python.md shows the interface."""
 
 from importlib import import_module
 from typing import Any
 
-from unireid.errors import UserError
+from unireid.utils.errors import UserError
 
-__all__ = ["UserError", "data", "load", "losses", "metrics", "search"]
+__all__ = ["UserError", "data", "lab", "load", "losses", "metrics", "search", "study", "training", "views"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,13 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
-from unireid.errors import NO_MEMORY, UserError, lacks_memory
-from unireid.files import printable, replacing
+from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory, printable
 
-BENCHMARKS = ["stage2", "scoring", "scale", "inputs", "explorer"]
+BENCHMARKS = ["stage2", "scoring"]
 OWN_DATA = "a CSV file, or a folder with a folder for each person"
 SAVED_MODEL = "a saved model, such as outputs/laptop/model"
 
@@ -23,10 +21,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(printable(str(message)))
-            return options.command(options)
+            status = options.command(options)
+        sys.stdout.flush()  # so that a closed pipe is met here
+        return status
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return 0
     except (UserError, OSError) as error:
         _say(str(error))
         return 1
@@ -132,11 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     search.set_defaults(command=_search)
 
     benchmark = commands.add_parser("benchmark", help="measure speed and memory against plain baselines")
-    benchmark.add_argument(
-        "--only", nargs="+", choices=BENCHMARKS, help="default: all, but the explorer only with --data-root"
-    )
-    benchmark.add_argument("--data-root", type=Path, metavar="DIR", help="for the explorer: laptop's data")
-    benchmark.add_argument("--out", type=Path, metavar="DIR", help="for the explorer: where laptop has run")
+    benchmark.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
     benchmark.add_argument("--tiny", action="store_true", help="try the command; its figures mean nothing")
     benchmark.set_defaults(command=_benchmark)
 
@@ -147,8 +143,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _study(options: argparse.Namespace) -> int:
     # Imported here, so that `--help` does not wait for torch.
-    from unireid.study.parameters import Parameters, parse_value
-    from unireid.study.runner import run_study
+    from unireid.batch.runner import run_study
+    from unireid.study.profiles import Parameters, parse_value
 
     if malformed := [change for change in options.set if "=" not in change]:
         raise UserError(f"--set takes KEY=VALUE, such as stage1.epochs=2, not {malformed[0]!r}.")
@@ -172,7 +168,7 @@ def _audit(options: argparse.Namespace) -> int:
 
 
 def _notebooks(options: argparse.Namespace) -> int:
-    from unireid.shelf import copy_notebooks
+    from unireid.batch.notebooks import copy_notebooks
 
     for name, is_copied in copy_notebooks(folder := options.folder.expanduser()).items():
         print(f"Copied {folder / name}" if is_copied else f"Kept your {folder / name}")
@@ -182,7 +178,7 @@ def _notebooks(options: argparse.Namespace) -> int:
 
 
 def _finetune(options: argparse.Namespace) -> int:
-    from unireid.study.finetuning import finetune
+    from unireid.finetune import finetune
 
     how = {name: getattr(options, name) for name in ("steps", "rate", "seed", "device")}
     scores = finetune(options.model, options.data, options.out, **how)
@@ -210,24 +206,24 @@ def _search(options: argparse.Namespace) -> int:
     rows = found.to_dict("records")
     lines = (f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}" for row in rows)
     if options.sheet:
+        from unireid.utils.files import atomic_write
         from unireid.views.pictures import contact_sheet
         from unireid.views.style import save_figure
 
         figure = contact_sheet(found, options.text or options.image.name)
         source = "The model was trained on simulated people. " * index.model.spec.simulated
-        with replacing(options.sheet.expanduser()) as draft:
+        with atomic_write(options.sheet.expanduser()) as draft:
             save_figure(figure, draft, f"{source}A match is not an identification.")
     print(json.dumps(rows, indent=1) if options.json else "\n".join(["rank   score  path", *lines]))
     return 0
 
 
 def _benchmark(options: argparse.Namespace) -> int:
-    from unireid.hardware import pick_device
+    from unireid import speed
+    from unireid.utils.devices import pick_device
 
     device = pick_device(options.device)
-    for name in options.only or (BENCHMARKS if options.data_root else BENCHMARKS[:-1]):
-        places = [options.data_root, options.out] if name == "explorer" else []
-        benchmark = import_module(f"unireid.speed.{name}")
-        print(f"\n{benchmark.__doc__}", flush=True)
-        print(benchmark.measure(device, options.tiny, *places).round(2).to_string(na_rep=""), flush=True)
+    for measure in (getattr(speed, name) for name in options.only):
+        print(f"\n{measure.__doc__}", flush=True)
+        print(measure(device, options.tiny).round(2).to_string(na_rep=""), flush=True)
     return 0

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from unireid.errors import UserError
-
-__all__ = ["METRICS", "Scores", "evaluate"]
+from unireid.utils.errors import UserError
 
 METRICS = ("rank1", "rank5", "rank10", "map", "minp")
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
@@ -62,9 +60,8 @@ def evaluate(
     starts, ends = (np.searchsorted(gallery_ids[by_person], query_ids, side) for side in ("left", "right"))
     own = matches = [by_person[start:end] for start, end in zip(starts, ends, strict=True)]
     if query_cameras is not None:
-        matches = [
-            rows[gallery_cameras[rows] != camera] for rows, camera in zip(own, query_cameras, strict=True)
-        ]
+        seen_from = zip(own, query_cameras, strict=True)
+        matches = [rows[gallery_cameras[rows] != camera] for rows, camera in seen_from]
 
     first, ap, inp = np.full((3, len(query)), np.nan)
     count_ranks = _ranks_on_device if gallery.is_cuda else _ranks_on_host

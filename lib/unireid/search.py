@@ -1,9 +1,8 @@
 """Search a folder of person crops by description or by photo."""
 
-import hashlib
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,13 +15,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from unireid.data.pictures import as_batch, read_picture
-from unireid.data.readers import PICTURE_SUFFIXES, picture_names
-from unireid.errors import UserError
-from unireid.files import digest, discard_drafts, flush, read_json, require_folder, write_json
-from unireid.models.model import EMBEDDING_BATCH, ReidModel
-from unireid.models.storage import load
-from unireid.settings import Settings
+from unireid.data.images import read_image
+from unireid.data.readers import IMAGE_SUFFIXES, image_names
+from unireid.models.model import ReidModel
+from unireid.models.storage import load, model_digest
+from unireid.utils.errors import UserError
+from unireid.utils.files import discard_drafts, flush, read_json, require_folder, write_json
+from unireid.utils.settings import Settings
 
 __all__ = ["Index", "build_index", "open_index"]
 
@@ -72,8 +71,8 @@ def build_index(model: str | Path, folder: str | Path, out: str | Path, *, devic
     model, folder, out = (Path(path).expanduser().resolve() for path in (model, folder, out))
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    if not (files := list(picture_names(folder))):
-        raise UserError(f"{folder} holds no pictures. These count: {' '.join(PICTURE_SUFFIXES)}.")
+    if not (files := list(image_names(folder))):
+        raise UserError(f"{folder} holds no pictures. These count: {' '.join(IMAGE_SUFFIXES)}.")
     if out.is_file():
         raise UserError(f"{out} is a file, and an index is a folder. Choose another name.")
     if (out / "index.json").exists():
@@ -125,19 +124,17 @@ def embed_pictures(
     model: ReidModel, paths: Sequence[str | Path], label: str, delay: float = 0
 ) -> tuple[dict[str, Tensor], dict[int, str]]:
     """By task, a row for each picture that can be read; and by position, what is wrong with the others."""
-    parts, broken = list[dict](), dict[int, str]()
-    with tqdm(desc=label, total=len(paths), unit="picture", mininterval=1, delay=delay) as bar:
-        for start in range(0, len(paths), EMBEDDING_BATCH):
-            pictures = []
-            for row, path in enumerate(paths[start : start + EMBEDDING_BATCH], start):
-                try:
-                    pictures.append(read_picture(path, model.spec.image.size))
-                except UserError as error:
-                    broken[row] = str(error)
-                bar.update()
-            if pictures:
-                parts.append(model.embed_pixels(as_batch(np.stack(pictures))))
-    return {task: torch.cat([part[task] for part in parts]) for task in (parts[0] if parts else ())}, broken
+    broken: dict[int, str] = {}
+
+    def readable() -> Iterator[np.ndarray]:
+        for row, path in enumerate(tqdm(paths, label, unit="picture", mininterval=1, delay=delay)):
+            try:
+                yield read_image(path, model.spec.image.size)
+            except UserError as error:
+                broken[row] = str(error)
+
+    vectors = model.embed_pixels(readable(), model.tasks)
+    return {task: torch.from_numpy(rows) for task, rows in vectors.items()}, broken
 
 
 def embed_description(model: ReidModel, text: str) -> np.ndarray:
@@ -147,15 +144,6 @@ def embed_description(model: ReidModel, text: str) -> np.ndarray:
     if words > tokenizer.context - 2:
         warnings.warn(f"Only the first {tokenizer.context - 2} tokens of the text are read.", stacklevel=3)
     return model.embed_texts([text])
-
-
-def model_digest(model: Path) -> str:
-    """Changes with a saved model's settings or weights, and not with its place."""
-    parts = []
-    for file in [model] if model.is_file() else [model / "model.json", model / "weights.safetensors"]:
-        with file.open("rb") as content:
-            parts.append(hashlib.file_digest(content, "sha256").hexdigest())
-    return digest(parts)
 
 
 def _say_if_simulated(model: ReidModel) -> None:

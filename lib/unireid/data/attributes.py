@@ -7,7 +7,7 @@ from scipy.io import loadmat
 
 from unireid.data.catalog import Catalog
 from unireid.data.spreadsheet import OPTIONAL, REQUIRED
-from unireid.errors import UserError
+from unireid.utils.errors import UserError
 
 MARKET_FILE = "market_attribute.mat"  # labelled for Lin et al., Pattern Recognition 2019
 # By field: our name, and what its values 1, 2, ... mean.

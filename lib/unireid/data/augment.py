@@ -1,4 +1,4 @@
-"""Random changes to pictures and captions. All chance comes from the generator that is passed in."""
+"""Random changes to pictures and captions. All randomness comes from the generator that is passed in."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageEnhance, ImageFilter
 from pydantic import NonNegativeInt
 
-from unireid.data.pictures import as_batch
-from unireid.settings import Settings, Share
+from unireid.data.images import as_batch
+from unireid.utils.settings import Settings, Share
 
 PAD = -1  # after a caption's end token; 0 will not do, since it is a word to CLIP
 ERASED = (156, 147, 133)  # RDE writes CLIP's channel means into the normalised picture, which gives this
@@ -36,22 +36,22 @@ class ImageAugmentation(Settings):
             self._paint(pixels, iter(row), canvas)
         return as_batch(changed)
 
-    def _paint(self, pixels: np.ndarray, chance: Iterator[float], canvas: np.ndarray) -> None:
+    def _paint(self, pixels: np.ndarray, draws: Iterator[float], canvas: np.ndarray) -> None:
         height, width = pixels.shape[:2]
-        if next(chance) < self.flip:
+        if next(draws) < self.flip:
             pixels = pixels.take(np.arange(width)[::-1], axis=1)
-        if next(chance) < self.blur:  # 0.1 to 2 pixels at a height of 256
-            blur = ImageFilter.GaussianBlur((0.1 + 1.9 * next(chance)) * height / 256)
+        if next(draws) < self.blur:  # 0.1 to 2 pixels at a height of 256
+            blur = ImageFilter.GaussianBlur((0.1 + 1.9 * next(draws)) * height / 256)
             pixels = np.asarray(Image.fromarray(pixels).filter(blur))
-        if next(chance) < self.grey:
+        if next(draws) < self.grey:
             pixels = np.asarray(Image.fromarray(pixels).convert("L").convert("RGB"))
         if self.brightness:
-            factor = 1 + self.brightness * (2 * next(chance) - 1)
+            factor = 1 + self.brightness * (2 * next(draws) - 1)
             pixels = np.asarray(ImageEnhance.Brightness(Image.fromarray(pixels)).enhance(factor))
-        left, top = (int(next(chance) * (2 * self.shift + 1)) - self.shift for _ in range(2))
+        left, top = (int(next(draws) * (2 * self.shift + 1)) - self.shift for _ in range(2))
         canvas[_span(-top, height), _span(-left, width)] = pixels[_span(top, height), _span(left, width)]
-        if next(chance) < self.erase:
-            left, top, right, bottom = _random_box(width, height, chance)
+        if next(draws) < self.erase:
+            left, top, right, bottom = _random_box(width, height, draws)
             canvas[top:bottom, left:right] = ERASED
 
 
@@ -60,13 +60,13 @@ def _span(start: int, length: int) -> slice:
     return slice(max(start, 0), max(length + start, 0))
 
 
-def _random_box(width: int, height: int, chance: Iterator[float]) -> tuple[int, int, int, int]:
+def _random_box(width: int, height: int, draws: Iterator[float]) -> tuple[int, int, int, int]:
     """2 to 40 % of the picture, at an aspect of 0.3 to 3.3; empty if no try fits."""
     for _ in range(ERASE_TRIES):
-        area, aspect = (0.02 + 0.38 * next(chance)) * width * height, 0.3 * 11 ** next(chance)
+        area, aspect = (0.02 + 0.38 * next(draws)) * width * height, 0.3 * 11 ** next(draws)
         across, down = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
         if across < width and down < height:
-            left, top = int(next(chance) * (width - across + 1)), int(next(chance) * (height - down + 1))
+            left, top = int(next(draws) * (width - across + 1)), int(next(draws) * (height - down + 1))
             return left, top, left + across, top + down
     return 0, 0, 0, 0
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from unireid.data.index import fingerprint
-from unireid.errors import UserError
-from unireid.files import digest
+from unireid.data.table import fingerprint
+from unireid.metrics import Scores, evaluate
+from unireid.utils.digests import digest
+from unireid.utils.errors import UserError
 
 PROTOCOLS = {
     "i2i": "photo query, same-camera matches ignored if cameras are known",
@@ -38,6 +39,17 @@ class Benchmark:
     @property
     def is_scorable(self) -> bool:
         return self.skipped < len(self.query)
+
+    def evaluate(self, query_rows: Any, gallery_rows: Any) -> Scores:
+        """Scores these embeddings under the benchmark's protocol."""
+        cameras = [viewpoints(self.query), viewpoints(self.gallery)] if self.task == "i2i" else []
+        return evaluate(query_rows, gallery_rows, self.query["identity"], self.gallery["identity"], *cameras)
+
+    def ignored(self, query: pd.DataFrame) -> np.ndarray:
+        """The gallery pictures that `evaluate` leaves out of the ranking for this one row."""
+        is_ignored = (self.gallery["identity"] == query["identity"].item()).to_numpy() & (self.task == "i2i")
+        is_ignored[is_ignored] = viewpoints(self.gallery[is_ignored]) == viewpoints(query).item()
+        return is_ignored
 
     def require_scorable(self) -> None:
         if self.query.empty or self.gallery.empty:

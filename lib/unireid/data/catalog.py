@@ -1,24 +1,56 @@
-"""A profile's data sets, and the rule for who may be trained on."""
+"""A profile's data sets in their roles, and the rule for who may be trained on."""
 
 from collections.abc import Collection, Iterable
 from functools import cached_property, lru_cache
 from itertools import combinations
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pandas as pd
+from pydantic import Field, PositiveInt, model_validator
 
 from unireid.data import own
-from unireid.data.audit import counts, overlaps
+from unireid.data.audit import counts, overlaps, tried
 from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
-from unireid.data.faults import tried
-from unireid.data.index import indexed, remembered, sampled, where
-from unireid.data.manifests import Edition, Manifest, manifest
+from unireid.data.manifests import Edition, Manifest, manifest, manifests
+from unireid.data.own import OwnName, OwnSet
 from unireid.data.readers import read_folder
-from unireid.data.roles import Roles
-from unireid.data.simulation.world import World
-from unireid.data.spreadsheet import read_spreadsheet
-from unireid.errors import UserError
+from unireid.data.simulation import World
+from unireid.data.spreadsheet import SPLITS, read_spreadsheet
+from unireid.data.table import fingerprint, indexed, remembered, sampled, where
+from unireid.utils.digests import digest
+from unireid.utils.errors import UserError
+from unireid.utils.settings import Settings
+
+Names = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class Roles(Settings):
+    own: dict[OwnName, OwnSet] = {}  # a user's data sets, by the names that the roles call them
+    multi_camera: Names
+    captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
+    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
+    i2i: Names
+    t2i: tuple[str, ...]
+    subset: str | None = None  # use only the people that a manifest lists under this name
+    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
+    official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
+
+    @model_validator(mode="after")
+    def _own_names_are_free_and_used(self) -> Self:
+        for name in self.own:
+            if name in manifests() or name.startswith("sim_"):
+                raise ValueError(f"{name} is the name of a public or simulated set; call your own otherwise")
+            if name not in self.names:
+                raise ValueError(f"{name} has no role; list it under multi_camera, i2i, t2i or another")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        return list(
+            dict.fromkeys([*self.multi_camera, *self.captioned, *self.single_camera, *self.i2i, *self.t2i])
+        )
+
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
 NO_VALIDATION = "choosing among arms needs people of a `val` split, for each task."
@@ -36,10 +68,14 @@ class Catalog:
     def __init__(self, roles: Roles, root: Path | None, world: World | None, folder: Path) -> None:
         """`folder` is for simulated pictures, and for the indexes of large sets."""
         self.roles, self.root, self.world, self.folder = roles, root, world, folder
+        self._facts: dict[Any, tuple[str, int]] = {}
         self._datasets = {name: self._own(name) for name in roles.own}
         mute = {name for name in roles.own if not own.has_captions(self._datasets[name].table)}
         kept = {role: tuple(name for name in getattr(roles, role) if name not in mute) for role in TEXT_ROLES}
         self.roles = roles.model_copy(update=kept)
+
+    def refresh(self) -> None:
+        """Forgets whatever has changed on the disk since it was read."""
 
     @property
     def dial(self) -> dict[str, float]:
@@ -61,8 +97,12 @@ class Catalog:
             if not (self.root and known.locate(self.root))
         }
 
+    def holds(self, name: str) -> bool:
+        is_known = self.is_simulated(name) or name in self._datasets or name in manifests()
+        return is_known and not self.missing([name])
+
     def present(self, names: Iterable[str]) -> list[str]:
-        return [name for name in dict.fromkeys(names) if not self.missing([name])]
+        return list(filter(self.holds, dict.fromkeys(names)))
 
     def dataset(self, name: str) -> Dataset:
         if name not in self._datasets:
@@ -72,6 +112,11 @@ class Catalog:
             else:
                 self._datasets[name] = self._real(name)
         return self._datasets[name]
+
+    def fingerprint(self, name: str) -> str:
+        """Changes with any picture, label or split of the set."""
+        table = self.dataset(name).table
+        return digest([fingerprint(table[table["split"] == split]) for split in SPLITS])
 
     def rows(self, name: str, split: str) -> pd.DataFrame:
         table = self.dataset(name).table
@@ -106,6 +151,13 @@ class Catalog:
                 table if name in keep_shared else where(table, ~table["person"].isin(self.held_out))
             )
         return pd.concat(tables, ignore_index=True)
+
+    def training_facts(self, names: tuple[str, ...], keep_shared: tuple[str, ...]) -> tuple[str, int]:
+        """The fingerprint of what `training` gives, and its number of captions."""
+        if (names, keep_shared) not in self._facts:
+            table = self.training(dict.fromkeys(names), keep_shared)
+            self._facts[names, keep_shared] = fingerprint(table), int(table["captions"].list.len().sum())
+        return self._facts[names, keep_shared]
 
     @cached_property
     def benchmarks(self) -> dict[str, list[Benchmark]]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from unireid.errors import UserError
-from unireid.files import shipped
-from unireid.settings import Settings
+from unireid.utils.errors import UserError
+from unireid.utils.files import shipped
+from unireid.utils.settings import Settings
 
 
 class Edition(Settings):

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 import pandas as pd
 from pydantic import Field, NonNegativeInt, model_validator
 
-from unireid.data.index import CAPTIONS
 from unireid.data.readers import read_dataset
-from unireid.settings import Settings, Share
+from unireid.data.table import CAPTIONS
+from unireid.utils.settings import Settings, Share
 
 OwnName = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
 

@@ -12,17 +12,16 @@ from typing import Annotated, Any
 import pandas as pd
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationError
 
-from unireid.data.index import CAPTIONS, compact, where
 from unireid.data.manifests import Edition, Manifest, child, manifests
 from unireid.data.spreadsheet import SPLITS, read_spreadsheet, spreadsheets_in
-from unireid.errors import UserError
-from unireid.limits import require_caption, require_size
+from unireid.data.table import CAPTIONS, compact, where
+from unireid.utils.errors import UserError, require_caption, require_size
 
 COLUMNS = ["path", "identity", "camera", "split", "captions"]
 TYPES = dict.fromkeys([*COLUMNS, "person", "video"], "str") | {"camera": "Int64", "captions": CAPTIONS}
 LABEL = re.compile(r"\s+\d+$")  # after a path in a list
 RECORD_KEYS = ("id", "file_path", "img_path", "captions", "split")
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif")
 
 
 def read_dataset(path: str | Path) -> pd.DataFrame:
@@ -47,7 +46,7 @@ def read_folder(manifest: Manifest, folder: Path, edition: Edition) -> pd.DataFr
     return where(table, ~table["identity"].isin(manifest.junk)).reset_index(drop=True)
 
 
-def picture_names(folder: Path) -> Iterator[str]:
+def image_names(folder: Path) -> Iterator[str]:
     """Paths below `folder`, in order, without hidden files and other strays."""
     for place, subfolders, files in os.walk(folder, followlinks=True):
         if Path(place).is_symlink() and any(map(Path(place).samefile, Path(place).parents)):
@@ -56,7 +55,7 @@ def picture_names(folder: Path) -> Iterator[str]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         below = "".join(f"{part}/" for part in Path(place).relative_to(folder).parts)
         for name in sorted(files):
-            if name.lower().endswith(PICTURE_SUFFIXES) and not name.startswith("."):
+            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
                 yield below + name
 
 
@@ -64,7 +63,7 @@ def _by_person(folder: Path) -> pd.DataFrame:
     """PERSON/picture, or SPLIT/PERSON/picture."""
     if listings := spreadsheets_in(folder):
         raise UserError(f"{folder} holds {listings[0].name}, which lists pictures. Give that file's path.")
-    names = [name.split("/") for name in picture_names(folder)]
+    names = [name.split("/") for name in image_names(folder)]
     tops = {parts[0].lower() for parts in names if len(parts) > 1}
     depth = int(bool(tops) and tops <= set(SPLITS))
     rows: list[tuple[Any, ...]] = [
@@ -95,7 +94,7 @@ def _named(manifest: Manifest, folder: Path, edition: Edition) -> Iterator[tuple
         if not (place := child(folder, subfolder)):
             continue
         strays = []
-        for name in _listed(folder, edition.lists[split]) if edition.lists else picture_names(place):
+        for name in _listed(folder, edition.lists[split]) if edition.lists else image_names(place):
             if not (fields := _name_fields(manifest, name)):
                 strays.append(name)
                 continue
@@ -228,5 +227,5 @@ def _recognise(folder: Path) -> tuple[Manifest, Path, Edition] | None:
 
 def _names_fit(manifest: Manifest, folder: Path, edition: Edition) -> bool:
     places = filter(None, (child(folder, subfolder) for subfolder in edition.splits.values()))
-    names = (name for place in places for name in picture_names(place))
+    names = (name for place in places for name in image_names(place))
     return bool(manifest.annotations) or any(_name_fields(manifest, name) for name in names)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveInt, model_validator
 
-from unireid.data.shared import Shared
-from unireid.errors import UserError
-from unireid.settings import Settings
+from unireid.data.loader import Shared
+from unireid.utils.errors import UserError
+from unireid.utils.settings import Settings
 
 
 class BatchShape(Settings):
@@ -48,12 +48,12 @@ class PersonSampler(Shared):
             )
 
     def __call__(self, rng: np.random.Generator) -> np.ndarray:
-        return np.array([row for person in self.people_for(rng) for row in self.pictures_of(person, rng)])
+        return np.array([row for person in self.people_for(rng) for row in self.images_of(person, rng)])
 
     def people_for(self, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self.people, self.shape.people, replace=False)
 
-    def pictures_of(self, person: int, rng: np.random.Generator) -> list[int]:
+    def images_of(self, person: int, rng: np.random.Generator) -> list[int]:
         """One from each camera comes first. Pictures repeat only if there are too few."""
         rows = self.by_person[self.starts[person] : self.starts[person + 1]].tolist()
         rng.shuffle(rows)

@@ -10,8 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from unireid.errors import UserError
-from unireid.limits import CAPTION_LETTERS, require_caption, require_size
+from unireid.utils.errors import CAPTION_LETTERS, UserError, require_caption, require_size
 
 SPLITS = ("train", "val", "test", "query", "gallery")
 REQUIRED, OPTIONAL = ("path", "identity"), ("camera", "split", "caption")

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unireid.errors import UserError
 from unireid.lab.toy import Toy
+from unireid.utils.errors import UserError
 
 
 def check(number: int, answer: Any) -> bool:

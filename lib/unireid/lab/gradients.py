@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
+from scipy.special import stdtrit
 from torch import Tensor
 
 from unireid.data.benchmarks import Benchmark
-from unireid.data.pictures import read_pictures
+from unireid.data.images import read_images
+from unireid.data.loader import Batch
 from unireid.data.sampling import PersonSampler
-from unireid.hardware import send
 from unireid.losses.identity import instance
 from unireid.models.model import ReidModel
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.batches import with_captions
-from unireid.training.loader import Batch
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
+from unireid.utils.devices import send
 
 ALL = "all"
 STEP = 0.1  # a trial step, as a share of stage 2's peak rate for the encoder
@@ -42,8 +42,8 @@ class Probe:
             Stage1Objective(first, table, None, self.model.image).to(model.device)
             for table in (photos, self.pairs)
         )
-        self.caption = Stage2Objective(
-            second.but(precision="fp32", frozen=False), pairs, self.model, model.device
+        self.caption = Stage2Objective(second.but(precision="fp32", frozen=False), pairs, self.model).to(
+            model.device
         )
         self.layers: dict[str, list[Tensor]] = {}
         tower, branch = self.model.image, self.model.branch
@@ -100,7 +100,7 @@ class Probe:
         pairs = captions.query.sample(min(self.caption.arm.batch, len(captions.query)), random_state=rng)
         batch = {"captions": self.model.text_tower.tokenizer(pairs["caption"].tolist())}
         for prefix, table in (("photo_", rows), ("", pairs)):
-            batch[f"{prefix}pixels"] = send(read_pictures(table["path"].tolist(), size), device)
+            batch[f"{prefix}pixels"] = send(read_images(table["path"].tolist(), size), device)
             batch[f"{prefix}person"] = send(torch.from_numpy(pd.factorize(table["person"])[0]), device)
         return batch
 
@@ -116,9 +116,9 @@ class Probe:
     def _caption_gradients(self, batch: Batch, turn: int) -> Iterator[Gradient]:
         """With the true captions, then with each given to another picture at random."""
         person, loss = batch["person"], self.caption.arm.loss
-        image = self.model.image_heads(self.model.see(batch["pixels"]))
+        image = self.model.image_heads(self.model.image_tokens(batch["pixels"]))
         with torch.no_grad():
-            text = self.model.text_heads(batch["captions"], self.caption.arm.length_groups)
+            text = self.model.text_heads(batch["captions"])
         for order in (np.arange(len(person)), np.random.default_rng(turn).permutation(len(person))):
             losses = torch.stack([loss(image[head], text[head][order], person) for head in image])
             yield self._gradient(losses.sum() / (1 if loss.is_triplet else len(person)))
@@ -167,7 +167,7 @@ def compared(first: Gradient, second: Gradient) -> Iterator[dict[str, Any]]:
 
 def margin(values: pd.Series) -> float:
     """Half the width of the 95% interval of their mean."""
-    return stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return stdtrit(len(values) - 1, 0.975) * values.sem()
 
 
 def layer_of(parameter: str) -> str:

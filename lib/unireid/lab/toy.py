@@ -7,9 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from unireid.errors import UserError
 from unireid.losses.identity import instance
 from unireid.training.arms import Matching
+from unireid.utils.errors import UserError
 
 PEOPLE, EACH = 3, 3
 PERSON = torch.arange(PEOPLE).repeat_interleave(EACH)

@@ -9,9 +9,8 @@ from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear
 
-from unireid.errors import UserError
-from unireid.models.features import Features, require_blocks
-from unireid.models.specs import ImageSpec, TextSpec, TowerSpec
+from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, require_blocks
+from unireid.utils.errors import UserError
 
 
 class ClipImage(nn.Module):

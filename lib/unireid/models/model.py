@@ -1,7 +1,8 @@
 """One image tower that serves both kinds of query, and a text tower aligned to it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from unireid.data.augment import PAD
-from unireid.data.pictures import read_pictures
-from unireid.errors import UserError
-from unireid.models.features import Features
+from unireid.data.images import ImageSource, as_batch, is_one_image, read_image
 from unireid.models.heads import TokenHead
-from unireid.models.specs import ModelSpec
+from unireid.models.specs import Features, ModelSpec
 from unireid.models.towers import Branch, ImageTower, TextTower
+from unireid.utils.errors import UserError
 
 Task = Literal["i2i", "t2i"]
 EMBEDDING_BATCH = 64
@@ -47,79 +47,85 @@ class ReidModel(nn.Module):
             raise UserError("This model was trained without captions, so it answers photo queries only.")
         return self.text
 
-    def look(self, pixels: Tensor, for_photos_too: bool = False) -> list[Features]:
-        """The first features are for text queries, and the last for photo queries. Most models have one."""
-        return self.branch(self.image, pixels, for_photos_too) if self.branch else [self.image(pixels)]
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return ("i2i", "t2i") if self.text else ("i2i",)
 
-    def see(self, pixels: Tensor) -> Tensor:
-        """The pooled feature, then the selected tokens: all that the heads need, and a frozen run stores."""
-        return self._selected(self.look(pixels)[0])
+    def image_features(self, pixels: Tensor, tasks: Collection[Task]) -> dict[Task, Features]:
+        """From one pass through the tower. Only a branch makes the tasks' features differ."""
+        if self.branch:
+            return self.branch(self.image, pixels, tasks)
+        return dict.fromkeys(tasks, self.image(pixels))
+
+    def image_tokens(self, pixels: Tensor) -> Tensor:
+        """The pooled feature, then the selected tokens: what the heads read, and a feature cache holds."""
+        return self._selected(self.image_features(pixels, ["t2i"])["t2i"])
 
     def _selected(self, features: Features) -> Tensor:
         selected = features.top(self.kept(features.tokens.shape[1]))
         return torch.cat([features.pooled[:, None], selected.float()], dim=1)
 
-    def image_heads(self, seen: Tensor) -> dict[str, Tensor]:
-        seen = self.projection(seen)
-        heads = {"global": seen[:, 0]}
+    def kept(self, candidates: int) -> int:
+        """How many tokens a token-selection head takes."""
+        return max(int(self.spec.heads.token_ratio * candidates), 1) if self.spec.heads.token_dim else 0
+
+    def image_heads(self, tokens: Tensor) -> dict[str, Tensor]:
+        tokens = self.projection(tokens)
+        heads = {"global": tokens[:, 0]}
         if self.spec.heads.token_dim:
-            heads["tokens"] = self.image_head(seen[:, 1:])
+            heads["tokens"] = self.image_head(tokens[:, 1:])
         return heads
 
-    def text_heads(self, ids: Tensor, groups: int = 1) -> dict[str, Tensor]:
-        features = self.text_tower(ids, groups)
+    def text_heads(self, ids: Tensor) -> dict[str, Tensor]:
+        features = self.text_tower(ids)
         heads = {"global": features.pooled}
         if self.spec.heads.token_dim:
             selected = features.top(self.kept(self.text_tower.spec.context - 2))
             heads["tokens"] = self.text_head(selected, counts=((ids != PAD).sum(dim=1) - 2).clamp(min=1))
         return heads
 
-    def embed_images(self, paths: Iterable[str | Path], task: Task = "i2i") -> np.ndarray:
-        """Unit rows, to compare with other photos (`i2i`) or with descriptions (`t2i`)."""
-        if task not in ("i2i", "t2i"):
-            raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
-
-        def encode(batch: list[str | Path]) -> dict[str, Tensor]:
-            pixels = read_pictures(batch, self.spec.image.size).to(self.device)
-            return (
-                {"global": self.image(pixels).pooled} if task == "i2i" else self.image_heads(self.see(pixels))
-            )
-
-        return self._embed(paths, encode, task)
-
-    def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
-        """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
-        tokenizer = self.text_tower.tokenizer
-        return self._embed(strings, lambda batch: self.text_heads(tokenizer(batch), 4), "t2i")
-
-    def embed_pixels(self, pixels: Tensor) -> dict[Task, Tensor]:
-        """What `embed_images` gives for each task that this model serves, from one pass through the tower."""
-        with evaluating(self), torch.autocast(self.device.type, enabled=False):
-            features = self.look(pixels.to(self.device), for_photos_too=True)
-            rows: dict[Task, Tensor] = {"i2i": normalize(features[-1].pooled, dim=1).cpu()}
-            if self.text:
-                rows["t2i"] = fuse(self.image_heads(self._selected(features[0]))).cpu()
-        return rows
-
     def head_columns(self) -> dict[str, slice]:
         """Where each head lies in a fused T2I embedding."""
         tokens = {"tokens": slice(self.shared_dim, None)} if self.spec.heads.token_dim else {}
         return {"global": slice(self.shared_dim), **tokens}
 
-    def kept(self, candidates: int) -> int:
-        """How many tokens a token-selection head takes."""
-        return max(int(self.spec.heads.token_ratio * candidates), 1) if self.spec.heads.token_dim else 0
+    def embed_images(self, paths: Iterable[ImageSource] | ImageSource, task: Task = "i2i") -> np.ndarray:
+        """Unit rows, to compare with other photos (`i2i`) or with descriptions (`t2i`)."""
+        if task not in ("i2i", "t2i"):
+            raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
+        images: Any = [paths] if is_one_image(paths) else paths
+        return self.embed_pixels((read_image(image, self.spec.image.size) for image in images), [task])[task]
 
-    def _embed(self, items: Any, encode: Callable[[list[Any]], dict[str, Tensor]], task: Task) -> np.ndarray:
-        items = [items] if isinstance(items, str | Path) else list(items)
-        dim = self.image.dim if task == "i2i" else self.shared_dim + self.spec.heads.token_dim
-        rows = np.empty((len(items), dim), dtype=np.float32)
-        # In fp32 everywhere, so that a score does not depend on the hardware's precision.
+    def embed_pixels(self, images: Iterable[np.ndarray], tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
+        """`embed_images` for several tasks at once, on what `read_image` gave."""
+
+        def encode(batch: list[np.ndarray]) -> Iterator[Tensor]:
+            for task, features in self.image_features(
+                as_batch(np.stack(batch)).to(self.device), tasks
+            ).items():
+                is_photo = task == "i2i"
+                yield fuse(
+                    {"global": features.pooled} if is_photo else self.image_heads(self._selected(features))
+                )
+
+        return self._embed(images, encode, tasks)
+
+    def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
+        """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
+        tokenizer, strings = self.text_tower.tokenizer, [strings] if isinstance(strings, str) else strings
+        return self._embed(strings, lambda batch: [fuse(self.text_heads(tokenizer(batch)))], ["t2i"])["t2i"]
+
+    def _embed(
+        self, items: Iterable[Any], encode: Callable[[list[Any]], Iterable[Tensor]], tasks: Sequence[Task]
+    ) -> dict[Task, np.ndarray]:
+        """The one embedding loop. It runs in fp32, so that a score does not depend on the hardware."""
+        dims = {"i2i": self.image.dim, "t2i": self.shared_dim + self.spec.heads.token_dim}
+        stream, parts = iter(items), {task: [np.empty((0, dims[task]), np.float32)] for task in tasks}
         with evaluating(self), torch.autocast(self.device.type, enabled=False):
-            for start in range(0, len(items), EMBEDDING_BATCH):
-                batch = slice(start, start + EMBEDDING_BATCH)
-                rows[batch] = fuse(encode(items[batch])).cpu().numpy()
-        return rows
+            while batch := list(islice(stream, EMBEDDING_BATCH)):
+                for task, rows in zip(tasks, encode(batch), strict=True):
+                    parts[task].append(rows.cpu().numpy())
+        return {task: np.concatenate(rows) for task, rows in parts.items()}
 
 
 def fuse(heads: dict[str, Tensor]) -> Tensor:

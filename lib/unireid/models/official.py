@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unireid.errors import UserError
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
+from unireid.utils.errors import UserError
 
 OFFICIAL_SIZE = (384, 128)
 # Our prefixes and theirs, misspellings included. `visul_emb_layer.linear` looks like `.fc`, but is unused.

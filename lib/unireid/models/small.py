@@ -10,10 +10,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from unireid.errors import UserError
-from unireid.models.features import Features, likeness, require_blocks
-from unireid.models.specs import ImageSpec, TextSpec
+from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, require_blocks
 from unireid.models.tokenizer import WordTokenizer
+from unireid.utils.errors import UserError
 
 WEIGHTS = Path(__file__).with_name("small.safetensors")
 WIDTH, DIM = 64, 64

@@ -1,10 +1,13 @@
-"""Everything needed to rebuild a model, besides its weights."""
+"""What describes a model: the settings that rebuild it, and the features that all its towers return."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
+import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor
 
-from unireid.settings import Settings
+from unireid.utils.errors import UserError
+from unireid.utils.settings import Settings
 
 # Far above any real model, so that a damaged one is refused before its memory is asked for.
 Side = Annotated[int, Field(gt=0, le=2048)]
@@ -69,3 +72,32 @@ class ModelSpec(Settings):
     text: TextSpec | None
     heads: HeadSpec
     simulated: bool = False  # trained on simulated people
+
+
+class Features(NamedTuple):
+    pooled: Tensor  # [batch, dim]
+    tokens: Tensor  # [batch, length, dim]
+    attention: Tensor  # [batch, length], in [0, 1]; NOT_A_CANDIDATE for tokens that must not be selected
+
+    def top(self, count: int) -> Tensor:
+        """The `count` tokens that the tower attends to most, the first one first."""
+        index = self.attention.topk(min(count, self.attention.shape[1]), dim=1).indices
+        return self.tokens.gather(1, index[..., None].expand(-1, -1, self.tokens.shape[2]))
+
+
+NOT_A_CANDIDATE = -1.0
+
+
+def likeness(tokens: Tensor, pooled: Tensor) -> Tensor:
+    """What a CNN has in place of attention: each token's cosine with the pooled feature, moved to [0, 1]."""
+    return (
+        1 + torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
+    ) / 2
+
+
+def require_blocks(wanted: int, available: int) -> None:
+    if wanted > available:
+        raise UserError(
+            f"heads.branch is {wanted}, but this image trunk has {available} blocks that can be copied. "
+            "Those of open_clip can, and those of a plain chain in timm, such as a ResNet."
+        )

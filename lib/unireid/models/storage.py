@@ -5,16 +5,17 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from unireid.errors import UserError, lacks_memory
-from unireid.files import read_json, replacing, write_json
-from unireid.hardware import pick_device
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.specs import ModelSpec
+from unireid.utils.devices import pick_device
+from unireid.utils.digests import digest, file_digest
+from unireid.utils.errors import UserError, lacks_memory
+from unireid.utils.files import atomic_write, read_json, write_json
 
 
 def save(model: ReidModel, folder: Path) -> None:
-    with replacing(folder) as draft:
+    with atomic_write(folder) as draft:
         write_json(draft / "model.json", "model", model.spec.model_dump(mode="json"))
         weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
         save_file(weights, draft / "weights.safetensors")
@@ -42,3 +43,9 @@ def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
             raise
         raise UserError(f"The model in {folder} is damaged: {error}") from None
     return model.to(pick_device(device)).eval()
+
+
+def model_digest(model: Path) -> str:
+    """Changes with a saved model's settings or weights, and not with its place."""
+    files = [model] if model.is_file() else [model / "model.json", model / "weights.safetensors"]
+    return digest([file_digest(file) for file in files])

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from unireid.data.augment import PAD, Vocabulary
-from unireid.limits import require_caption
 from unireid.models.specs import TextSpec
+from unireid.utils.errors import require_caption
 
 CLIP_MASK = 49405  # RDE borrows the last word of the vocabulary, "jekyll"
 # Those of the simulated captions. Saved models depend on their order.

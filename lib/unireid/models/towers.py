@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from unireid.data.augment import PAD
-from unireid.errors import UserError, lacks_memory
-from unireid.hardware import send
-from unireid.models.features import NOT_A_CANDIDATE, Features
 from unireid.models.small import SmallImage, SmallText
-from unireid.models.specs import ImageSpec, TextSpec
+from unireid.models.specs import NOT_A_CANDIDATE, Features, ImageSpec, TextSpec
 from unireid.models.tokenizer import Tokenizer
+from unireid.utils.devices import send
+from unireid.utils.errors import UserError, lacks_memory
 
 
 class ImageTower(nn.Module):
@@ -71,13 +70,15 @@ class Branch(nn.Module):
         self.blocks = blocks
         self.trunk, self.neck = copy.deepcopy((tower.trunk.cut(blocks)[1], tower.neck))
 
-    def forward(self, tower: ImageTower, pixels: Tensor, with_tower: bool) -> list[Features]:
-        """Its own features, then the tower's if they are wanted. The shared blocks run once."""
+    def forward(self, tower: ImageTower, pixels: Tensor, tasks: Collection[Any]) -> dict[Any, Features]:
+        """Its own features for `t2i`, and the tower's for `i2i`. The shared blocks run once."""
         shared, last = tower.trunk.cut(self.blocks)
-        states = shared((pixels - tower.mean) / tower.std)
-        ends = [(self.trunk, self.neck), (last, tower.neck)][: 1 + with_tower]
-        found = [(trunk(states), neck) for trunk, neck in ends]
-        return [features._replace(pooled=neck(features.pooled.float())) for features, neck in found]
+        states, found = shared((pixels - tower.mean) / tower.std), {}
+        for task in tasks:
+            trunk, neck = (self.trunk, self.neck) if task == "t2i" else (last, tower.neck)
+            pooled, tokens, attention = trunk(states)
+            found[task] = Features(neck(pooled.float()), tokens, attention)
+        return found
 
 
 class TextTower(nn.Module):
@@ -85,7 +86,7 @@ class TextTower(nn.Module):
 
     def __init__(self, spec: TextSpec, dim: int, saved: Path | None = None) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.length_groups = spec, 4
         with _fetching(spec, saved):
             self.tokenizer = Tokenizer(spec, saved)
             self.trunk = _trunk(spec, saved)
@@ -94,12 +95,13 @@ class TextTower(nn.Module):
         self.projection = nn.Identity() if is_projected else nn.Linear(self.trunk.dim, dim)
         self.neck = _neck(dim, spec.neck)
 
-    def forward(self, ids: Tensor, groups: int = 1) -> Features:
-        """`ids` are on the host. Captions of like length run in `groups` parts, to spend less on padding."""
+    def forward(self, ids: Tensor) -> Features:
+        """`ids` are on the host. Captions of like length run together, to spend less on padding."""
         lengths, device = (ids != PAD).sum(dim=1), next(self.parameters()).device
         order, longest = lengths.argsort(stable=True), int(lengths.max())
-        # On a GPU, or in a tiny tower, another group's calls cost more than padding does.
-        chunks = order.chunk(1 if device.type == "cuda" or self.spec.library == "unireid" else groups)
+        # On a GPU, in a tiny tower or for a few captions, another group's calls cost more than padding does.
+        is_cheap = device.type == "cuda" or self.spec.library == "unireid" or len(ids) < 8
+        chunks = order.chunk(1 if is_cheap else min(self.length_groups, len(ids) // 8))
         parts = [self._encode(send(ids[rows, : int(lengths[rows[-1]])], device), longest) for rows in chunks]
         back = send(order.argsort(), device)
         pooled, tokens, attention = (

@@ -9,9 +9,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from unireid.errors import UserError
-from unireid.models.features import Features, likeness, require_blocks
-from unireid.models.specs import ImageSpec, TextSpec, TowerSpec
+from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, likeness, require_blocks
+from unireid.utils.errors import UserError
 
 
 class TimmImage(nn.Module):

@@ -23,4 +23,5 @@ pretraining: {epochs: 5, optimiser: {stepwise: false}}  # Reconstructed: the pap
 joint_weight: 0.3
 workers: 8
 every_gpu: true
+needs_gpu: true
 pace: {measured: false, stage1_step: 0.3, trained_step: 0.15, frozen_step: 0.06, run: 60, photo_scores: 300, notebook: 120}

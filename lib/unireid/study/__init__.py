@@ -1,12 +1,11 @@
-"""Profiles, runs and their cache, statistics, notebook execution and the report."""
+"""From arms to verdicts: profiles, the run cache, one scheduler, scores, and `Study` in front of them."""
 
+from unireid.evaluation import serving_costs
+from unireid.finetune import finetune
 from unireid.study import conflict, paper, tables
-from unireid.study.exploring import Explorer
-from unireid.study.finetuning import finetune
-from unireid.study.notebook import NotRun, Study
-from unireid.study.premises import premises
-from unireid.study.roles import LARGE, TARGET
-from unireid.study.serving import serving_costs
+from unireid.study.notebook import Study
+from unireid.study.planning import LARGE, TARGET, NotRun
+from unireid.study.runs import Run
 from unireid.study.verdicts import Claim, Difference
 
 __all__ = [
@@ -14,13 +13,12 @@ __all__ = [
     "TARGET",
     "Claim",
     "Difference",
-    "Explorer",
     "NotRun",
+    "Run",
     "Study",
     "conflict",
     "finetune",
     "paper",
-    "premises",
     "serving_costs",
     "tables",
 ]

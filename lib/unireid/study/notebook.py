@@ -1,46 +1,46 @@
-"""What a notebook talks to: it plans arms, trains or reuses them, scores them and judges claims."""
+"""`Study`, the notebooks' front. It writes arms from the profile, and hands all other work to its parts."""
 
-import re
 import shlex
 import shutil
-import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import torch
-from filelock import FileLock
-from matplotlib.figure import Figure
 
 from unireid.data.catalog import NO_VALIDATION
-from unireid.errors import UserError
-from unireid.files import digest, replacing
 from unireid.models.model import ReidModel, Task
-from unireid.study import exhibits, paper, scorecard, tables
-from unireid.study.bench import Arms, Bench, NotRun
-from unireid.study.exploring import Explorer, finished_runs, is_attended, opening_pair
-from unireid.study.parameters import Parameters
-from unireid.study.provenance import provenance
-from unireid.study.results import TASKS, Results, benchmarks_of, rows_of, scores_of, seen_by, store
-from unireid.study.run import Run
-from unireid.study.sheets import write_csv
+from unireid.models.official import OFFICIAL_SIZE, official_spec
+from unireid.study import paper, scorecard, tables
+from unireid.study.planning import LARGE, TARGET, Arms, NotRun, Plan, plain_name
+from unireid.study.profiles import Parameters
+from unireid.study.results import STALE, Composed, Results, read_runs, record
+from unireid.study.runs import Run, RunCache
+from unireid.study.scheduler import schedule
+from unireid.study.scores import benchmarks_of, scores_of
 from unireid.study.verdicts import Claim, judge
-from unireid.training.arms import Arm, Stage2, lineage, parts, seed_of, target_of
-from unireid.views.explorer.scene import Atlas
+from unireid.study.workspace import Workspace
+from unireid.training.arms import Arm, Joint, Stage1, Stage2
+from unireid.utils.digests import file_digest
+from unireid.utils.errors import UserError
+from unireid.utils.files import write_csv
+from unireid.views import display
 
-Source = str | Mapping[int, str]  # an arm's name, or one for each seed
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from unireid.views.explorer import Explorer
 
 
-class Study(Bench):
+class Study:
     """`Study("02", profile="demo", seeds=[0, 1])`. The keywords are a notebook's parameters."""
 
     def __init__(self, notebook: str, **parameters: Any) -> None:
-        self.notebook = _plain(notebook)
-        super().__init__(Parameters.parse(parameters, "parameters"))
-        self.planned, self.obstacles = self.plan_of({}), dict[str, str]()
-        self.planned_runs: dict[Arm, str] = {}
+        self.notebook, self.parameters = plain_name(notebook), Parameters.parse(parameters, "parameters")
+        self.workspace = workspace = Workspace(self.parameters)
+        self.profile, self.data, self.source = workspace.profile, workspace.data, workspace.source
+        self.folder, self.runs = workspace.folder.path, RunCache(workspace)
 
     @classmethod
     def from_notebook(cls, notebook: str, namespace: Mapping[str, Any]) -> Self:
@@ -48,48 +48,84 @@ class Study(Bench):
         return cls(notebook, **dict(Parameters.of_notebook(namespace)))
 
     @property
-    def source(self) -> str:
-        """Stands on every table and figure."""
-        kinds = {"simulated" if self.data.is_simulated(name) else "real" for name in self.profile.data.names}
-        return "; ".join([f"{self.profile.name} profile, {' and '.join(sorted(kinds))} data", *self._changes])
+    def fingerprint(self) -> str:
+        return self.profile.fingerprint
+
+    # Writing arms
+
+    def stage1(self, **changes: Any) -> Stage1:
+        """ReText. Without a large captioned set, it takes the targets' training captions."""
+        roles = self.profile.data
+        data = {"multi_camera": roles.multi_camera, "captioned": roles.captioned or roles.t2i}
+        image = self.profile.image.but(**self.profile.stage1_image)
+        return Stage1.parse({**dict(self.profile.stage1), "image": image, **data}).but(**changes)
+
+    def dynamix(self, **changes: Any) -> Stage1:
+        """Stage 1 without text. If there is no single-camera set, it takes ReText's pictures."""
+        pictures = self.profile.data.single_camera or self.stage1().captioned
+        return self.stage1(captioned=(), single_camera=pictures).but(**changes)
+
+    def stage2(self, start: Stage1 | Stage2 | None = None, target: str = TARGET, **changes: Any) -> Stage2:
+        """RDE on each target in turn, or on the one that is named. It is frozen unless `frozen=False`."""
+        profile, factor = self.profile, 1 if start else self.profile.unstarted_factor
+        recipe = profile.stage2.but(**profile.pretraining) if target == LARGE else profile.stage2
+        fields: dict[str, Any] = {"image": (start or profile).image, "start": start, "target": target}
+        fields |= {
+            "epochs": factor * recipe.epochs,
+            "divide_from": recipe.divide_from and factor * recipe.divide_from,
+        }
+        if isinstance(start, Stage2):
+            fields |= {"text": start.text, "heads": start.heads}
+        shared = (target,) if profile.data.official_stage2 and "+" not in target else ()
+        return Stage2.parse({**dict(recipe), **fields, "keep_shared": shared}).but(**changes)
+
+    def joint(self, first: Stage1, **changes: Any) -> Joint:
+        """`first`, and the stage 2 that would have followed it, at once on one trained encoder."""
+        second = self.stage2(first, frozen=False, **changes).but(start=None)
+        return Joint(first=first, second=second, weight=self.profile.joint_weight)
+
+    def imported(self, file: str | Path, target: str, size: tuple[int, int] = OFFICIAL_SIZE) -> Stage2:
+        """An official RDE or IRRA checkpoint, trained on the whole of `target`: an arm, or a start."""
+        spec = official_spec(file := Path(file).expanduser().absolute(), size)
+        fields = {"image": spec.image, "text": spec.text, "heads": spec.heads, "frozen": False}
+        source = {"file": file, "sha256": file_digest(file)}
+        return Stage2.parse(fields | {"imported": source, "target": target, "keep_shared": [target]})
+
+    def or_checkpoints(self, arms: Arms) -> Arms:
+        """If the profile lists checkpoints: those, and of `arms` only the ones that need no training."""
+        given = {name: self.imported(**dict(each)) for name, each in self.profile.checkpoints.items()}
+        untrained = [name for name in arms if given and Plan(self.runs, {name: arms[name]}).jobs]
+        reason = NotRun("it is not cached, and with checkpoints given nothing is trained.")
+        return {**arms, **dict.fromkeys(untrained, reason), **given}
 
     @property
     def lacks_validation(self) -> NotRun | None:
         """What stands in for an arm that needs validation people, if a task has none."""
-        if self.missing:
+        if self.workspace.missing:
             return None
         test, val = ({each.task for each in self.data.benchmarks[split]} for split in ("test", "val"))
         return NotRun(NO_VALIDATION) if test - val else None
 
-    @property
-    def is_interactive(self) -> bool:
-        """Whether to show widgets."""
-        return is_attended() if self.parameters.interactive is None else self.parameters.interactive
+    # Training and scoring
 
     def plan(self, arms: Arms) -> None:
         """List the arms and their cost. With `plan_only`, list the runs too, and end the notebook here."""
-        self.planned = self.plan_of({_plain(name): arm for name, arm in arms.items()})
-        self.obstacles, self.planned_runs = self.not_run(arms), self.needed(arms)
-        exhibits.display_table(tables.arms(arms, self.obstacles), "The arms.", self.source)
-        print(tables.cost(self.planned))
+        table = (plan := Plan(self.runs, arms)).table()
+        display.table(tables.arms(plan), "The arms.", self.source)
+        print(tables.cost(table))
         if self.parameters.plan_only:
-            print(self.planned.round().to_string(index=False), *self.missing.values(), sep="\n")
-            raise SystemExit(0)
+            print(table.round().to_string(index=False), *self.workspace.missing.values(), sep="\n")
+            raise SystemExit(0)  # papermill's way to end a notebook early
 
     def train(self, arm: Arm | NotRun, seed: int | None = None) -> Run:
         """The finished run of this arm for the first target, and by default the first seed."""
-        if self.parameters.plan_only:
-            self.plan({"arm": arm})
-        if (reason := self.obstacle(arm)) or isinstance(arm, NotRun):
-            raise UserError(f"This arm cannot run: {reason}")
-        return self.runs.finished(self.instances(arm, self.parameters.seeds[0] if seed is None else seed)[0])
+        plan = self._ready({"arm": arm}, "This arm cannot run:")
+        return self.runs.train(plan.instances(plan.arms["arm"], plan.seeds[0] if seed is None else seed)[0])
 
     def trained(self, arms: Arms, *names: str) -> dict[str, Run]:
         """`train` for each arm that can run, or for those of them that are named."""
-        return {
-            name: self.train(arm)
-            for name, arm in self.runnable({name: arms[name] for name in names or arms}).items()
-        }
+        plan = Plan(self.runs, {name: arms[name] for name in names or arms})
+        return {name: self.train(arm) for name, arm in plan.arms.items()}
 
     def models(self, arms: Arms, *names: str) -> dict[str, ReidModel]:
         return {name: run.model for name, run in self.trained(arms, *names).items()}
@@ -98,64 +134,61 @@ class Study(Bench):
         """Train what is not cached. By seed and arm, each task's mAP on the validation people."""
         if lack := self.lacks_validation:
             raise UserError(f"Cannot validate: {lack.reason}")
-        rows = [
-            {"seed": seed, "arm": name, "task": benchmark.task, "map": scores_of(run, benchmark)["map"]}
-            for name, arm in self._trained_all(arms, "val").items()
-            for seed in self.parameters.seeds
-            for run in (self.runs[each] for each in self.instances(arm, seed))
-            for benchmark in benchmarks_of(run, self.data, "val")
-        ]
-        return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
+        return tables.validated(self._finished(arms, "val"))
 
-    def run(self, arms: Arms, composed: Mapping[str, tuple[Source, Source]] = {}) -> Results:
+    def validation(self, run: Run) -> pd.DataFrame:
+        """The scores to choose settings by."""
+        return tables.by_head({each: scores_of(run, each) for each in benchmarks_of(run, self.data, "val")})
+
+    def run(self, arms: Arms, composed: Composed | None = None) -> Results:
         """Train what is not cached, for every seed and target, and write the test scores to `results.csv`.
 
         A `composed` arm takes its I2I rows from one of `arms`, and its T2I rows from another.
         """
-        runnable = self._trained_all(arms, "test")
-        settings = {name: self._setting(arm) for name, arm in runnable.items()}
-        settings |= dict.fromkeys(map(_plain, composed), digest(settings))
-        scores, people, origins = [], [], []
-        budgets, seen = (
-            {name: dict[str, None]() for name in settings},
-            {name: set[Any]() for name in settings},
-        )
-        for seed in dict.fromkeys(self.parameters.seeds):
-            needed = (
-                each
-                for arm in runnable.values()
-                for last in self.instances(arm, seed)
-                for each in lineage(last)
-            )
-            made = provenance((self.runs[each] for each in needed), self.runs.device)
-            origins.append({"notebook": self.notebook, "seed": seed} | made)
-            for name in settings:
-                for source, tasks in _sources(composed.get(name, (name, name)), seed, runnable).items():
-                    for run in (self.runs[each] for each in self.instances(runnable[source], seed)):
-                        target = target_of(run.arm) or ""
-                        labels = {"notebook": self.notebook, "arm": name, "target": target, "seed": seed}
-                        rows, aps = rows_of(run, self.data, self._changes, tasks)
-                        scores.append(rows.assign(**labels, run=run.folder.name))
-                        people.append(aps.assign(**labels, setting=settings[name]))
-                        budgets[name][run.budget] = None
-                        seen[name] |= {each for each in seen_by(run, self.data) if each[0] in tasks}
-        stored = store(self.folder, pd.concat(scores), pd.concat(people), pd.DataFrame(origins))
-        results = Results.pooled(*stored, settings, self.not_run(arms))
-        unsearched = [name for name, arm in runnable.items() if not self.profile.searched and _is_rival(arm)]
-        trained = {name: " or ".join(own) for name, own in budgets.items()}
-        return replace(results, budgets=trained, seen=seen, unsearched=unsearched)
+        return record(self._finished(arms, "test"), self.notebook, composed or {})
+
+    def before_stage2(self, run: Run) -> ReidModel:
+        """The encoder that `run` started from, with a text tower and heads that have not been trained."""
+        if not run.start:
+            raise UserError("Only a stage-2 run that starts from another run has a model before it.")
+        torch.manual_seed(run.arm.seed)
+        return ReidModel(run.model.spec, run.start.model.image).to(run.device)
+
+    def export(self, run: Run, name: str = "") -> Path:
+        """Copy the run's model to `model/` or `model_NAME/`, with the list of those it was trained on."""
+        with self.workspace.folder.writing(name := f"model_{plain_name(name)}" if name else "model") as draft:
+            shutil.copytree(run.folder / "model", draft)
+            write_csv(run.trained_on[["stage", "dataset", "example"]], draft / "trained_on.csv")
+        return self.folder / name
+
+    def _ready(self, arms: Arms, refusal: str) -> Plan:
+        if self.parameters.plan_only:
+            self.plan(arms)
+        self.data.refresh()
+        if not (plan := Plan(self.runs, arms)).arms:
+            raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values())]))
+        return plan
+
+    def _finished(self, arms: Arms, split: str) -> Plan:
+        plan = self._ready(arms, "None of these arms can run:")
+        if error := next(filter(None, schedule(self.runs, plan.jobs, split)), None):
+            raise error
+        return plan
+
+    # Showing
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether to show widgets."""
+        return display.is_attended() if self.parameters.interactive is None else self.parameters.interactive
 
     def show(
-        self, exhibit: Figure | pd.DataFrame, name: str, caption: str, *, source: str | None = None
+        self, exhibit: "Figure | pd.DataFrame", name: str, caption: str, *, source: str | None = None
     ) -> None:
         """Display a figure or a table, and save it under `figures/` or `tables/`."""
-        name = f"{self.notebook}_{_plain(name)}"
-        if self.parameters.plan_only:
-            return
-        if isinstance(exhibit, Figure):
-            exhibits.show_figure(exhibit, self.folder / "figures" / name, caption, source or self.source)
-        else:
-            exhibits.show_table(exhibit, self.folder / "tables" / name, caption, source or self.source)
+        stem, source = f"{self.notebook}_{plain_name(name)}", source or self.source
+        if not self.parameters.plan_only:
+            display.show(exhibit, stem, caption, source, self.workspace.folder.writing)
 
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""
@@ -165,117 +198,61 @@ class Study(Bench):
 
     def judge(self, results: Results, *claims: Claim) -> None:
         """Compute the verdicts, and write them to `tables/scorecard.csv`."""
-        labels = {"notebook": self.notebook, "source": self.source}
-        rows = [judge(claim, results, paper.averages()) | labels for claim in claims]
-        with FileLock(self.folder / ".lock"):
-            whole = scorecard.update(self.folder, rows)
-            file = self.folder / "tables" / "scorecard.tex"
-            exhibits.write_latex(scorecard.for_reading(whole), file, "Scorecard.", self.source)
-        card = whole[whole["notebook"] == self.notebook]
+        rows = [judge(claim, results, paper.averages()) | {"source": self.source} for claim in claims]
+        card = scorecard.update(self.workspace.folder, self.notebook, rows)
         caption = f"{scorecard.caveats(card, self.folder)} {scorecard.PROVISIONAL}"
-        exhibits.display_table(scorecard.for_reading(card), caption, self.source)
+        display.table(scorecard.for_reading(card), caption, self.source)
 
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None
-    ) -> Explorer | None:
+    ) -> "Explorer | None":
         """The explorer, on the finished runs of `arms` or of the whole study. It trains nothing.
 
         It opens on the arms named `first`, or else on others. Headless, a static figure stands in.
         """
+        from unireid.views.explorer import Explorer  # slow to import
+
         if self.parameters.plan_only:
             self.plan({})
-        if arms is not None and (unknown := set(first) - set(arms)):
-            raise UserError(f"There is no arm {', '.join(unknown)}. Choose from: {', '.join(arms)}.")
-        if (runs := finished_runs(self, arms)).empty:
-            exhibits.display_text(
-                f"{self.folder} holds no finished run to explore. First run: {self._command}"
-            )
+        runs = _explorable(self, arms)
+        known = [*runs["arm"], *paper.averages().index] if arms is None else arms
+        if unknown := [name for name in first if name not in known]:
+            choices = ", ".join(dict.fromkeys(runs["arm"] if arms is None else arms)) or "none yet"
+            raise UserError(f"There is no arm {', '.join(unknown)}. Choose from: {choices}.")
+        if runs.empty:
+            given = {name: getattr(self.parameters, name) for name in ("profile", "data_root", "out")}
+            options = (f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)
+            command = shlex.join(["unireid", "study", *options, "--only", "00"])
+            display.text(f"{self.folder} holds no finished run to explore. First run: {command}")
             return None
-        task = task if self.profile.data.t2i else "i2i"
-        chosen = self.data.benchmark(task, benchmark)
-        models = dict(zip(runs["label"], runs["model"], strict=True))
-        atlas = Atlas(models, self.data, self.folder / "explorer", self.runs.device)
-        names = opening_pair(runs, first, chosen)
-        explorer = Explorer(atlas, names, chosen, self.source, self.is_interactive)
-        caption = f"Test people of {chosen.name} by colour." + " Crosses are captions." * (task == "t2i")
-        self.show(explorer.figure(), "umap_explorer", f"{caption} In JupyterLab, a widget stands here.")
+        chosen = self.data.benchmark(task if self.profile.data.t2i else "i2i", benchmark)
+        place = self.folder / "explorer", self.workspace.device
+        explorer = Explorer(runs, first, self.data, chosen, *place, self.source, self.is_interactive)
+        self.show(explorer.figure(), "umap_explorer", explorer.caption)
         return explorer
 
-    def validation(self, run: Run) -> pd.DataFrame:
-        """The scores to choose settings by."""
-        return tables.by_head({each: scores_of(run, each) for each in benchmarks_of(run, self.data, "val")})
 
-    def before_stage2(self, run: Run) -> ReidModel:
-        """The encoder that `run` started from, with a text tower and heads that have not been trained."""
-        if not (isinstance(run.arm, Stage2) and run.start):
-            raise UserError("Only a stage-2 run that starts from another run has a model before it.")
-        torch.manual_seed(run.arm.seed)
-        return ReidModel(run.model.spec, run.start.model.image).to(run.device)
-
-    def export(self, run: Run, name: str = "") -> Path:
-        """Copy the run's model to `model/` or `model_NAME/`, with the list of those it was trained on."""
-        folder = self.folder / (f"model_{_plain(name)}" if name else "model")
-        with replacing(folder) as draft:
-            shutil.copytree(run.folder / "model", draft)
-            write_csv(run.trained_on[["stage", "dataset", "example"]], draft / "trained_on.csv")
-        return folder
-
-    @property
-    def _command(self) -> str:
-        given = {name: getattr(self.parameters, name) for name in ("profile", "data_root", "out")}
-        options = (f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)
-        return shlex.join(["unireid", "study", *options, "--only", "00"])
-
-    @property
-    def _changes(self) -> list[str]:
-        return [f"set {key}={value}" for key, value in self.parameters.overrides.items()]
-
-    def _setting(self, arm: Arm) -> str:
-        """Equal for two seeds of an arm only if all else is equal, the test data included."""
-        runs = [self.runs.key(each) for each in self.instances(arm, 0)]
-        return digest([runs, [benchmark.fingerprint for benchmark in self.data.benchmarks["test"]]])
-
-    def _trained_all(self, given: Arms, split: str) -> dict[str, Arm]:
-        """Trains the arms that can run, and returns them."""
-        if self.parameters.plan_only:
-            self.plan(given)
-        if not (arms := self.runnable({_plain(name): arm for name, arm in given.items()})):
-            reasons = dict.fromkeys(self.not_run(given).values())
-            raise UserError("\n".join(["None of these arms can run.", *reasons]))
-        plan = self.plan_of(arms).assign(value=list(self.needed(arms))).query("state == 'to train'")
-        for done, row in enumerate(plan.to_dict("records")):
-            arm, left = row["value"], tables.duration(plan["seconds"].iloc[done:].sum())
-            print(f"Run {done + 1} of {len(plan)}, about {left} left in this notebook", file=sys.stderr)
-            run = self.runs.finished(arm, row["arm"])
-            if arm in (each for wanted in arms.values() for each in self.instances(wanted, seed_of(arm))):
-                for benchmark in benchmarks_of(run, self.data, split):
-                    scores_of(run, benchmark)  # now, so that the time left stays true
-        return arms
-
-
-def _sources(pair: tuple[Source, Source], seed: int, arms: Arms) -> dict[str, list[str]]:
-    """By arm, the tasks that it answers."""
-    found: dict[str, list[str]] = {}
-    for task, source in zip(TASKS, pair, strict=True):
-        if (name := source if isinstance(source, str) else source.get(seed)) is None or name not in arms:
-            raise UserError(f"There is no arm {name} for seed {seed}. Choose from: {', '.join(arms)}.")
-        found.setdefault(name, []).append(task)
-    return found
-
-
-def _is_rival(arm: Arm) -> bool:
-    """Whether it has a setting that the two-stage arm lacks: DynaMix's, or a trained stage 2's."""
-    stages = (part for run in lineage(arm) for part in parts(run))
-    return any(
-        not (part.frozen or part.imported) if isinstance(part, Stage2) else part.single_camera
-        for part in stages
-    )
-
-
-def _plain(name: str) -> str:
-    """Names become file names and spreadsheet cells."""
-    if not re.fullmatch(r"\w[\w .+-]*", str(name)):
-        raise UserError(
-            f"The name {name!r} must start with a letter or digit, and hold only those, spaces and _.+-"
+def _explorable(study: Study, arms: Arms | None) -> pd.DataFrame:
+    """The finished runs of `arms`, or of the whole study: `arm, target, seed, tasks, stale` and `model`."""
+    finished = sorted(file.parent.name for file in study.runs.folder.glob("*/run.json"))
+    if arms is None:
+        rows = (
+            read_runs(study.folder)
+            .assign(stale=lambda rows: rows["inputs"].isin([STALE, ""]))
+            .to_dict("records")
         )
-    return str(name)
+        rows += [{"arm": run, "run": run} for run in sorted(set(finished) - {row["run"] for row in rows})]
+    else:
+        plan = Plan(study.runs, arms)
+        runs = ((name, run) for seed in plan.seeds for name in plan.arms for run in plan.runs_of(name, seed))
+        rows = [
+            {"arm": name, "target": run.arm.target, "seed": run.arm.seed, "run": run.folder.name}
+            for name, run in runs
+        ]
+    usual = {"target": "", "seed": None, "tasks": "", "stale": False}
+    rows = [
+        usual | row | {"model": study.runs.folder / row["run"] / "model"}
+        for row in rows
+        if row["run"] in finished
+    ]
+    return pd.DataFrame(rows, columns=["arm", *usual, "model"]).astype({"seed": "Int64"})

@@ -4,9 +4,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from unireid.files import shipped
-
-__all__ = ["SOURCE", "averages", "table"]
+from unireid.utils.files import shipped
 
 SOURCE = "the paper's figures: ViT-B/16 on the full real data sets"
 CLAIMS = 18  # the scorecard's rows for its sections 4.1 to 4.6

@@ -1,86 +1,164 @@
-"""What the notebooks would train, found without a kernel."""
+"""From named arms to the runs that they need: which can run, which are cached, and what the rest cost."""
 
-import contextlib
-import io
-import linecache
-from pathlib import Path
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
 
-import nbformat
 import pandas as pd
+import torch
 
-from unireid.study import tables
-from unireid.study.bench import Bench
-from unireid.study.notebook import Study
-from unireid.study.side_by_side import Job, processes_for
-from unireid.training.arms import Arm
+from unireid.data.catalog import NO_CAPTIONS
+from unireid.models.specs import ImageSpec
+from unireid.models.towers import ImageTower
+from unireid.study.runs import TRAINING_CODE, Run, RunCache
+from unireid.training.arms import Arm, stages
+from unireid.utils.devices import Precision, autocast, best_seconds
+from unireid.utils.errors import UserError
 
-TO_DO = ["to train", "data missing"]
+TARGET = "<target>"  # each T2I benchmark in turn
+LARGE = "<large>"  # the large captioned set
 
 
-class Plan(NamedTuple):
-    table: pd.DataFrame  # a row for each run
-    runs: dict[Arm, str]  # each with the name of an arm that needs it
-    obstacles: dict[str, str]  # why an arm cannot run
+@dataclass(frozen=True)
+class NotRun:
+    """Stands for an arm that this profile cannot train."""
 
-    @property
+    reason: str
+
+
+Arms = Mapping[str, Arm | NotRun]
+
+
+class Job(NamedTuple):
+    """A run that is still to be trained."""
+
+    arm: Arm
+    name: str  # of the first arm that needs it
+    seconds: float
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.name, self.arm.kind, self.arm.target, f"seed {self.arm.seed}"]))
+
+
+class Plan:
+    def __init__(self, runs: RunCache, arms: Arms, seeds: tuple[int, ...] | None = None) -> None:
+        self.runs, self.workspace, self.given = runs, runs.workspace, arms
+        self.seeds = list(dict.fromkeys(seeds or self.workspace.parameters.seeds))
+        self.arms: dict[str, Arm] = {}  # those that can run
+        self.not_run: dict[str, str] = {}  # the others, each with the reason
+        for name, arm in arms.items():
+            if isinstance(arm, NotRun):
+                self.not_run[plain_name(name)] = arm.reason
+            elif reason := self._obstacle(arm):
+                self.not_run[plain_name(name)] = reason
+            else:
+                self.arms[plain_name(name)] = arm
+
+    def instances(self, arm: Arm, seed: int) -> list[Arm]:
+        """The arm for each of its targets, with this seed."""
+        roles = self.workspace.profile.data
+        targets = roles.t2i if TARGET in _datasets(arm) else [TARGET]
+        return [arm.filled_in({TARGET: (target,), LARGE: roles.captioned}, seed) for target in targets]
+
+    def runs_of(self, name: str, seed: int) -> list[Run]:
+        return [self.runs[each] for each in self.instances(self.arms[name], seed)]
+
+    @cached_property
+    def needed(self) -> dict[Arm, str]:
+        """Each distinct run, after those that it starts from, with the name of an arm that needs it."""
+        needed: dict[Arm, str] = {}
+
+        def add(arm: Arm, name: str) -> None:
+            if arm.start:
+                add(arm.start, name)
+            needed.setdefault(arm, name)
+
+        for seed in self.seeds:
+            for name, arm in self.arms.items():
+                for instance in self.instances(arm, seed):
+                    add(instance, name)
+        return needed
+
+    @cached_property
     def jobs(self) -> list[Job]:
-        rows = zip(self.runs.items(), self.table["state"], self.table["seconds"], strict=True)
-        return [(arm, name, seconds) for (arm, name), state, seconds in rows if state == "to train"]
+        arms = (
+            [] if self.workspace.missing else [arm for arm in self.needed if not self.runs[arm].is_finished]
+        )
+        factor, scoring = slowness(self.runs) if arms else 1, self.workspace.profile.pace.photo_scores
+        seconds = (self.runs.estimate(arm) + scoring * (not arm.keeps_encoder) for arm in arms)
+        return [Job(arm, self.needed[arm], factor * each) for arm, each in zip(arms, seconds, strict=True)]
 
-
-def plans_of(notebooks: list[Path], given: dict[str, Any]) -> tuple[dict[Path, Plan], list[str]]:
-    """Also returns the failures. A run that several notebooks need is charged to the first."""
-    plans, failures, seen = {}, [], set[Arm]()
-    for notebook in notebooks:
-        try:
-            study = _planned(notebook, given)
-            table = study.planned.copy()
-            again = table["state"].isin(TO_DO) & pd.Series(
-                [run in seen for run in study.planned_runs], dtype=bool
+    def table(self) -> pd.DataFrame:
+        """A row for each run: whether it is cached, and what it would cost."""
+        seconds, missing = {job.arm: job.seconds for job in self.jobs}, self.workspace.missing
+        rows = [
+            (name, arm.seed, arm.kind, arm.target, "", "data missing", None)
+            if missing
+            else (
+                name,
+                arm.seed,
+                arm.kind,
+                arm.target,
+                self.runs[arm].folder.name,
+                state,
+                seconds.get(arm, 0.0),
             )
-            table.loc[again, ["state", "seconds"]] = "shared", 0.0
-            seen |= set(study.planned_runs)
-            plans[notebook] = Plan(table, study.planned_runs, study.obstacles)
-        except Exception as error:  # Whatever a notebook does wrong, the others should still run.
-            failures.append(f"{notebook.name} cannot be planned: {type(error).__name__}: {error}")
-            plans[notebook] = Plan(pd.DataFrame({"state": [], "seconds": []}), {}, {})
-    return plans, failures
+            for arm, name in self.needed.items()
+            for state in ["to train" if arm in seconds else "cached"]
+        ]
+        table = pd.DataFrame(rows, columns=["arm", "seed", "stage", "target", "run", "state", "seconds"])
+        return table.astype({"seconds": float})
+
+    def _obstacle(self, arm: Arm) -> str:
+        profile, names = self.workspace.profile, _datasets(arm)
+        if (arm.target or TARGET in names) and not profile.data.t2i:
+            return NO_CAPTIONS
+        if LARGE in names and not profile.data.captioned:
+            return f"the {profile.name} profile has no large captioned set."
+        names = {name for each in self.instances(arm, 0) for name in _datasets(each)}
+        return "\n".join(self.workspace.data.missing(sorted(names - set(self.workspace.missing))).values())
 
 
-def time_for(plans: dict[Path, Plan], bench: Bench) -> str:
-    pace = bench.profile.pace
-    training = sum(plan.table["seconds"].sum() for plan in plans.values())
-    notebooks = len(plans) * pace.notebook * bench.runs.slowness()  # They run one after another.
-    seconds = max((training + notebooks) / processes_for(bench.profile), notebooks)
-    return tables.duration(seconds) + ("" if pace.measured else " (a guess, until some runs have finished)")
+def plain_name(name: str) -> str:
+    """Names become file names and spreadsheet cells."""
+    if not re.fullmatch(r"\w[\w .+-]*", str(name)):
+        raise UserError(
+            f"The name {name!r} must start with a letter or digit, and hold only those, spaces and _.+-"
+        )
+    return str(name)
 
 
-def print_plans(plans: dict[Path, Plan], bench: Bench) -> None:
-    for notebook, plan in plans.items():
-        print(f"\n{notebook.stem}. {tables.cost(plan.table)}")
-        if not plan.table.empty:
-            print(plan.table.to_string(index=False, na_rep="", float_format="{:.0f}".format))
-        for arm, reason in plan.obstacles.items():
-            print(f"Not run: {arm}, because {reason}")
-    runs = sum(plan.table["state"].isin(TO_DO).sum() for plan in plans.values())
-    if bench.missing:
-        print(f"\nIn all: {runs} runs, whose cost cannot be estimated without this data:")
-        print(*bench.missing.values(), sep="\n")
-    else:
-        print(f"\nIn all: {runs} runs to train, and about {time_for(plans, bench)}.")
+def slowness(runs: RunCache) -> float:
+    """This machine against the profile's pace: by its finished runs, or else by a short trial."""
+    profile, device = runs.workspace.profile, runs.workspace.device
+    records = [
+        record for record in runs.records() if record["code"] == TRAINING_CODE and not record["resumed"]
+    ]
+    if estimated := sum(record["estimate"] for record in records):
+        return sum(record["seconds"] for record in records) / estimated
+    if not profile.pace.yardstick or (device.type == "cuda" and not torch.cuda.is_available()):
+        return 1.0
+    return yardstick(profile.image, profile.stage1.precision, device) / profile.pace.yardstick
 
 
-def _planned(notebook: Path, given: dict[str, Any]) -> Study:
-    """Runs the cells up to `study.plan` right here, with no kernel. Cells tagged `lesson` plan nothing."""
-    namespace: dict[str, Any] = {"__name__": "__main__"}
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
-        for number, cell in enumerate(nbformat.read(notebook, as_version=4).cells):
-            tags, name = cell.metadata.get("tags", ()), f"<{notebook.name}, cell {number}>"
-            if cell.cell_type == "code" and "lesson" not in tags:
-                # As in a kernel, so that `custom` finds an objective's source.
-                linecache.cache[name] = (len(cell.source), None, cell.source.splitlines(keepends=True), name)
-                exec(compile(cell.source, name, "exec"), namespace)
-            if "parameters" in tags:
-                namespace |= given | {"plan_only": True}
-    return namespace["study"]
+@cache
+def yardstick(spec: ImageSpec, precision: Precision, device: torch.device) -> float:
+    """Seconds for the image tower to go forward and back over 64 pictures. A slow one is timed on fewer."""
+
+    def step() -> None:
+        with autocast(device, precision):
+            tower(pixels).pooled.sum().backward()
+
+    with torch.random.fork_rng(devices=[]):
+        tower = ImageTower(spec.but(pretrained=False)).to(device)
+        for count in (4, 16, 64):
+            pixels = torch.rand(count, *spec.size, 3, device=device).permute(0, 3, 1, 2)
+            if (seconds := best_seconds({"step": step}, 3, device)["step"]) > 0.2:
+                break
+    return seconds * 64 / count
+
+
+def _datasets(arm: Arm) -> set[str]:
+    return {name for stage in stages(arm) for name in stage.datasets}

@@ -1,35 +1,66 @@
-"""A profile: the data for each role, the model's size and the schedule."""
+"""What a study is asked for: a profile with its data, models and schedules, and a notebook's parameters."""
 
+import ast
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import unquote
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from unireid.data.roles import Roles
-from unireid.data.simulation.world import World
-from unireid.errors import UserError
-from unireid.files import PACKAGE
-from unireid.limits import SETTINGS_DEPTH, parse_settings, require_size
+from unireid.data.catalog import Roles
+from unireid.data.simulation import World
 from unireid.models.official import OFFICIAL_SIZE
-from unireid.models.specs import ImageSpec
-from unireid.settings import Settings, merged
-from unireid.training.arms import Stage1Recipe, Stage2Recipe
+from unireid.models.specs import ImageSpec, TowerSpec
+from unireid.training.arms import Stage1, Stage1Recipe, Stage2, Stage2Recipe
+from unireid.training.batches import steps_per_epoch
+from unireid.utils.digests import digest, path_digest
+from unireid.utils.errors import UserError, require_size
+from unireid.utils.files import PACKAGE
+from unireid.utils.settings import SETTINGS_DEPTH, Settings, merged, parse_settings
 
 BUILT_IN = PACKAGE / "profiles"
+NO_BEARING = [
+    "name",
+    "about",
+    "searched",
+    "pace",
+    "workers",
+    "compile",
+    "side_by_side",
+    "every_gpu",
+    "needs_gpu",
+]  # on scores
 
 
 class Pace(Settings):
     """Seconds on some machine, for estimates. They are scaled to the machine at hand."""
 
     measured: bool = True  # False where the figures are a guess
-    yardstick: PositiveFloat | None = None  # what `timing.yardstick` gave on that machine
+    yardstick: PositiveFloat | None = None  # what `planning.yardstick` gave on that machine
     stage1_step: NonNegativeFloat = 1.0
     trained_step: NonNegativeFloat = 1.0  # of stage 2
     frozen_step: NonNegativeFloat = 0.3
     run: NonNegativeFloat = 0.0  # loading, saving and scoring captions
     photo_scores: NonNegativeFloat = 0.0  # for each new encoder
     notebook: NonNegativeFloat = 0.0  # starting up and drawing figures
+
+    def seconds(self, stage: Stage1 | Stage2, pairs: int) -> float:
+        """To train one stage, on data that has so many captions."""
+        if isinstance(stage, Stage1):
+            return stage.epochs * stage.steps * self.stage1_step
+        step = self.frozen_step if stage.can_cache else self.trained_step
+        # A custom objective may do anything. Notebook 08's do about half a step more.
+        factor = 0 if stage.imported else 1.5 if stage.objective else 1
+        return stage.epochs * steps_per_epoch(stage, pairs) * step * factor
 
 
 class Checkpoint(Settings):
@@ -58,12 +89,29 @@ class Profile(Settings):
     compile: bool = False  # torch.compile on the image towers
     side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
     every_gpu: bool = False  # train each run on all the GPUs of this machine
+    needs_gpu: bool = False  # `--device auto` never falls back on the CPU
 
     @model_validator(mode="after")
     def _valid_changes(self) -> Self:
         self.image.but(**self.stage1_image)
         self.stage2.but(**self.pretraining)
         return self
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with whatever can change a score, the data's content aside."""
+        places = {"data": {"own": {"__all__": {"path"}}}, "checkpoints": {"__all__": {"file"}}}
+        fields = self.model_dump(mode="json", exclude=dict.fromkeys(NO_BEARING, True) | places)  # type: ignore[arg-type]
+        towers = [self.image.but(**self.stage1_image), self.image, self.stage1.text, self.stage2.text]
+        files = [each.file.expanduser() for each in self.checkpoints.values()]
+        return digest([fields, list(map(local_weights, towers)), list(map(path_digest, files))])
+
+
+def local_weights(tower: TowerSpec) -> list[str]:
+    """Digests of the pretrained weights, where they come from a file or a folder of the user's."""
+    is_folder = getattr(tower, "library", None) == "transformers"
+    places = [Path(place) for place in (is_folder and tower.name, tower.pretrained) if isinstance(place, str)]
+    return [path_digest(place) for place in places if place.exists()]
 
 
 def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None = None) -> Profile:
@@ -103,3 +151,94 @@ def _anchored(entry: Any, folder: Path) -> Any:
     if isinstance(entry, dict) and isinstance(path := entry.get("path"), str):
         return entry | {"path": folder / Path(path.replace("\\", "/")).expanduser()}
     return entry
+
+
+class Parameters(Settings):
+    """Those that every notebook has, as papermill or a person may spell them."""
+
+    profile: str | Path = "demo"
+    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
+    data_root: Path | None = None
+    out: Path | None = None
+    device: str = "auto"
+    overrides: dict[str, Any] = {}
+    plan_only: bool = False
+    interactive: bool | None = None  # None gives widgets where a person runs the notebook
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _some_seeds(cls, seeds: Any) -> Any:
+        if isinstance(seeds, str):
+            return seeds.strip("[]() ").replace(",", " ").split()
+        return [seeds] if isinstance(seeds, int) else seeds
+
+    @field_validator("overrides", mode="before")
+    @classmethod
+    def _a_mapping(cls, overrides: Any) -> Any:
+        return (parse_value(overrides) if isinstance(overrides, str) else overrides) or {}
+
+    @field_validator("data_root", "out", mode="before")
+    @classmethod
+    def _a_folder(cls, folder: Any) -> Path | None:
+        return None if folder in (None, "") else Path(_decoded(folder)).expanduser().absolute()
+
+    @field_validator("profile", mode="before")
+    @classmethod
+    def _a_name_or_file(cls, profile: Any) -> str | Path:
+        return name if (name := _decoded(profile)).isprintable() else Path(name)
+
+    @classmethod
+    def of_notebook(cls, namespace: Mapping[str, Any]) -> Self:
+        if unknown := _undeclared(namespace.get("In", [])):
+            raise UserError(
+                f"There is no parameter {', '.join(unknown)}. Choose from: {', '.join(cls.model_fields)}."
+            )
+        return cls.parse(
+            {name: namespace[name] for name in cls.model_fields if name in namespace}, "parameters"
+        )
+
+    @property
+    def out_folder(self) -> Path:
+        """JupyterLab starts a kernel in `notebooks/`, and should share the runs that `make study` made."""
+        here = Path.cwd()
+        return self.out or (here.parent if here.name == "notebooks" else here) / "outputs"
+
+    def for_papermill(self) -> dict[str, Any]:
+        """A notebook can hold only Unicode, so any other path goes as a `file:` address."""
+        paths = {"profile": self.profile, "data_root": self.data_root, "out": self.out_folder}
+        return self.model_dump(mode="json", exclude=set(paths)) | {
+            name: path and (str(path) if str(path).isprintable() else Path(path).absolute().as_uri())
+            for name, path in paths.items()
+        }
+
+
+def _decoded(path: Any) -> str:
+    text = str(path)
+    return (
+        unquote(text.removeprefix("file://"), errors="surrogateescape")
+        if text.startswith("file:///")
+        else text
+    )
+
+
+def parse_value(text: str) -> Any:
+    return parse_settings(text, f"The value {text[:60]!r}, which should look like 3, true, tal or [96, 48],")
+
+
+def _undeclared(cells: list[str]) -> list[str]:
+    """What papermill passed in that no earlier cell declares. It would only warn, and run the defaults."""
+    declared = set(Parameters.model_fields)
+    for cell in cells:
+        stored = (node for node in ast.walk(_parsed(cell)) if isinstance(node, ast.Name))
+        names = {node.id for node in stored if isinstance(node.ctx, ast.Store)}
+        if cell.startswith("# Parameters\n"):
+            return sorted(names - declared)
+        declared |= names
+    return []
+
+
+def _parsed(cell: str) -> ast.Module:
+    try:
+        return ast.parse(cell)
+    except SyntaxError:  # A live kernel remembers mistyped cells too.
+        return ast.parse("")

@@ -1,31 +1,40 @@
 """`results.csv`, and beside it each person's AP, from which intervals can be rebuilt without any weights."""
 
-from collections.abc import Collection
+import platform
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import joblib
 import pandas as pd
-from filelock import FileLock
+import torch
 
-from unireid.data.benchmarks import Benchmark
-from unireid.data.catalog import Catalog
-from unireid.files import digest, read_json, source_digest, write_json
-from unireid.metrics import METRICS
-from unireid.study.run import TRAINING_CODE, Run
-from unireid.study.scoring import score
-from unireid.study.sheets import read_csv, write_csv
-from unireid.training.arms import Stage1, datasets_of, imported_of, lineage, parts, target_of
+from unireid.study import scorecard
+from unireid.study.planning import Plan, plain_name
+from unireid.study.profiles import load_profile
+from unireid.study.runs import TRAINING_CODE, Run
+from unireid.study.scores import SCORING_CODE, rows_of, seen_by
+from unireid.study.workspace import StudyFolder, Workspace
+from unireid.training.arms import Arm, Stage2, stages
+from unireid.utils.devices import has_fast_bf16
+from unireid.utils.digests import digest, revision
+from unireid.utils.errors import UserError
+from unireid.utils.files import read_csv, read_json, write_json
 
-TASKS = ("i2i", "t2i")
+ARM = ["notebook", "arm", "seed"]  # Running it again replaces its rows.
 KEY = ["notebook", "arm", "target", "seed", "task", "benchmark"]
 COLUMNS = [*KEY, "metric", "value", "marks", "revision"]
-PERSON_COLUMNS = [*KEY, "person", "queries", "ap", "setting", "code"]
-RUN_COLUMNS = ["notebook", "arm", "target", "seed", "run"]
-SCORING_CODE = source_digest("metrics.py", "study/scoring.py")
-OLDER = "older code"
-SAW_TARGET = "† stage 1 saw the target's captions"
+PERSON_COLUMNS = [*KEY, "person", "queries", "ap", "setting"]
+RUN_COLUMNS = ["notebook", "arm", "target", "seed", "run", "tasks", "inputs"]
 NUMBERS = {"seed": int, "value": float, "queries": int, "ap": float}
+STALE = "stale"
+LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "numpy", "pillow")
+Source = str | Mapping[int, str]  # an arm's name, or one for each seed
+Composed = Mapping[str, tuple[Source, Source]]  # by name, the arm for I2I and the arm for T2I
 
 
 @dataclass(frozen=True)
@@ -39,21 +48,6 @@ class Results:
     budgets: dict[str, str] = field(default_factory=dict)  # steps and pictures seen, by arm
     seen: dict[str, set[tuple[str, str]]] = field(default_factory=dict)  # as `seen_by` gives them, by arm
     unsearched: Collection[str] = ()  # arms with a setting of their own that nobody chose on validation
-
-    @classmethod
-    def pooled(
-        cls, scores: pd.DataFrame, people: pd.DataFrame, settings: dict[str, str], not_run: dict[str, str]
-    ) -> Self:
-        people = people[people["setting"] == people["arm"].map(settings)]
-        people = people[people.groupby("seed")["arm"].transform("nunique") == len(settings)]
-        scores = scores[scores["arm"].isin(settings) & scores["seed"].isin(people["seed"])]
-        # Seeds that were stored earlier were marked by the code of their day.
-        stale = people[~people["code"].isin(TRAINING_CODE.values())]
-        older = scores.set_index(KEY).index.isin(stale.set_index(KEY).index)
-        marks = scores["marks"].mask(
-            older & ~scores["marks"].str.contains(OLDER), scores["marks"] + f"; {OLDER}"
-        )
-        return cls(scores.assign(marks=marks), people, list(settings), not_run)
 
     @property
     def seeds(self) -> list[int]:
@@ -69,104 +63,189 @@ class Results:
         return self.map.pivot_table(index="arm", columns="task", values="value").reindex(self.arms)
 
 
-def scores_of(run: Run, benchmark: Benchmark) -> dict[str, Any]:
-    """Computed once, and kept with the run."""
-    run = run.encoder if benchmark.task == "i2i" else run
-    name = [benchmark.split, benchmark.task, benchmark.name, digest([benchmark.fingerprint, SCORING_CODE])]
-    file = run.folder / "scores" / f"{'-'.join(name)}.json"
-    if not file.exists():
-        write_json(file, "scores", score(run.model, benchmark))
-    return read_json(file, "scores", [*METRICS, "skipped", "people"])
-
-
-def benchmarks_of(run: Run, catalog: Catalog, split: str = "test") -> list[Benchmark]:
-    """Every photo benchmark. Of the caption ones, the run's target, or all if none is its target."""
-    target = target_of(run.arm)
-    reads_text = bool(target) or run.model.text is not None
-    texts = ([target] if target in catalog.roles.t2i else catalog.roles.t2i) if reads_text else []
-    return [
-        benchmark
-        for benchmark in catalog.benchmarks[split]
-        if benchmark.task == "i2i" or benchmark.name in texts
-    ]
-
-
-def rows_of(
-    run: Run, catalog: Catalog, extra_marks: list[str], tasks: Collection[str] = TASKS
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The run's test scores and its people's APs."""
-    rows, people = [], []
-    for benchmark in (each for each in benchmarks_of(run, catalog) if each.task in tasks):
-        scores, source = scores_of(run, benchmark), run.encoder if benchmark.task == "i2i" else run
-        marks = [*benchmark.marks, *catalog.overlap_marks(benchmark, source.trained_on), *extra_marks]
-        if scores["skipped"]:
-            marks.append(f"{scores['skipped']} queries skipped")
-        if scores.get("captions_cut"):
-            marks.append(f"{scores['captions_cut']:.1%} of captions cut")
-        if any(map(imported_of, lineage(run.arm))):
-            marks.append("imported weights")
-        if _saw_target_captions(run, catalog):
-            marks.append(SAW_TARGET)
-        if not source.is_current:
-            marks.append(OLDER)
-        place = {"task": benchmark.task, "benchmark": benchmark.name}
-        made = {"marks": "; ".join(marks), "revision": source.record["revision"]}
-        rows += [place | made | {"metric": metric, "value": scores[metric]} for metric in METRICS]
-        people.append(pd.DataFrame(scores["people"]).assign(**place, code=source.record["code"]))
-    return pd.DataFrame(rows), pd.concat(people)
-
-
-def seen_by(run: Run, catalog: Catalog) -> set[tuple[str, str]]:
-    """The task and name of each benchmark whose domain was trained on. A person's name starts with it."""
-
-    def domains(rows: pd.DataFrame) -> set[str]:
-        return {person.partition("/")[0] for person in rows["person"].unique()}
-
-    trained = {"i2i": domains(run.encoder.trained_on), "t2i": domains(run.trained_on)}
-    return {(b.task, b.name) for b in catalog.benchmarks["test"] if domains(b.query) & trained[b.task]}
-
-
-def _saw_target_captions(run: Run, catalog: Catalog) -> bool:
-    """That favours an arm. On real data it happens in 4.6, and wherever there is no large captioned set."""
-    first, last = parts(run.chain[0].arm)[0], parts(run.arm)[-1]
-    if not (isinstance(first, Stage1) and (first.weights.matching or first.weights.reconstruction)):
-        return False
-    targets = set(catalog.roles.t2i).intersection(datasets_of(last)) or set(catalog.roles.t2i)
-    return any(name in targets and not catalog.is_simulated(name) for name in first.captioned)
-
-
-def store(
-    folder: Path, scores: pd.DataFrame, people: pd.DataFrame, origins: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Replace the rows of these arms and seeds, and keep all others. Returns all of this notebook's."""
-    notebook, version = scores["notebook"].iloc[0], folder / "results.json"
-    with FileLock(folder / ".lock"):
-        if version.exists():
-            read_json(version, "results")
-        files = ["results.csv", "runs.csv", "provenance.csv", "person_ap/*.csv", "tables/scorecard.csv"]
-        write_json(version, "results", {"files": files})
-        merge_into(folder / "provenance.csv", origins, ["notebook", "seed"])
-        replaced = ["notebook", "arm", "seed"]
-        merge_into(folder / "runs.csv", scores[RUN_COLUMNS].drop_duplicates(), replaced)
-        people = merge_into(
-            folder / "person_ap" / f"{notebook}.csv", people[PERSON_COLUMNS].round(4), replaced
+def record(plan: Plan, notebook: str, composed: Composed) -> Results:
+    """Scores the plan's finished runs on the test people, stores that, and pools it with earlier seeds."""
+    workspace, data = plan.workspace, plan.workspace.data
+    # Equal for two seeds of an arm only if all else is equal, the test data included.
+    tests = [SCORING_CODE, *(benchmark.fingerprint for benchmark in data.benchmarks["test"])]
+    settings = {
+        name: digest([[run.folder.name for run in plan.runs_of(name, 0)], tests]) for name in plan.arms
+    }
+    settings |= dict.fromkeys(map(plain_name, composed), digest(settings))
+    scores, people, runs, shared = [], [], [], _shared_inputs(workspace)
+    budgets, seen = defaultdict[str, dict[str, None]](dict), defaultdict[str, set[Any]](set)
+    for seed, name in ((seed, name) for seed in plan.seeds for name in settings):
+        for source, tasks in _sources(composed.get(name, (name, name)), seed, plan.arms).items():
+            for run in plan.runs_of(source, seed):
+                labels = {"notebook": notebook, "arm": name, "target": run.arm.target, "seed": seed}
+                rows, aps = rows_of(run, data, tasks, workspace.changes)
+                scores.append(rows.assign(**labels))
+                people.append(aps.assign(**labels, setting=settings[name]))
+                inputs = " ".join(
+                    f"{key}={value}" for key, value in (shared | _data_of(run, workspace)).items()
+                )
+                runs.append(labels | {"run": run.folder.name, "tasks": " ".join(tasks), "inputs": inputs})
+                budgets[name][run.budget] = None
+                seen[name] |= {each for each in seen_by(run, data) if each[0] in tasks}
+    origins = pd.DataFrame(
+        {"notebook": notebook, "seed": seed} | _provenance(plan, seed) for seed in plan.seeds
+    )
+    with workspace.folder.lock:
+        mark_stale(workspace, {notebook: plan}, running=notebook)
+        stored, aps = _store(
+            workspace.folder, pd.concat(scores), pd.concat(people), pd.DataFrame(runs), origins
         )
-        scores = merge_into(folder / "results.csv", scores[COLUMNS].round(4), replaced)
-    return scores[scores["notebook"] == notebook], people
+    stored = stored[(stored["notebook"] == notebook) & stored["arm"].isin(settings) & ~is_stale(stored)]
+    aps = aps[(aps["setting"] == aps["arm"].map(settings)) & _among(aps, stored, ARM)]
+    aps = aps[aps.groupby("seed")["arm"].transform("nunique") == len(settings)]
+    return Results(
+        scores=stored[stored["seed"].isin(aps["seed"])],
+        people=aps,
+        arms=list(settings),
+        not_run=plan.not_run,
+        budgets={name: " or ".join(own) for name, own in budgets.items()},
+        seen=dict(seen),
+        unsearched=[
+            name for name, arm in plan.arms.items() if _is_rival(arm) and not workspace.profile.searched
+        ],
+    )
 
 
-def merge_into(file: Path, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
-    if file.exists():
-        rows = merged_rows(read_rows(file, list(rows.columns)), rows, key)
-    write_csv(rows, file)
-    return rows
+def mark_stale(workspace: Workspace, plans: Mapping[str, Plan], running: str | None = None) -> list[str]:
+    """Marks the stored rows whose data, code, profile or arm has changed. Returns their notebooks.
+
+    Those notebooks' verdicts are withdrawn, and their tables and figures set aside, unless one is `running`.
+    """
+    folder, shared = workspace.folder, _shared_inputs(workspace)
+    if not (folder.path / "results.json").exists():
+        return []
+
+    def has_changed(row: dict[str, Any]) -> bool:
+        then = dict(pair.partition("=")[::2] for pair in row["inputs"].split())
+        is_set_alike, plan = then.pop("--set", "") == shared["--set"], plans.get(row["notebook"])
+        datasets = [name for name in then if name not in shared and workspace.data.holds(name)]
+        now = shared | {name: workspace.data.fingerprint(name) for name in datasets}
+        if not then or any(now.get(name, value) != value for name, value in then.items()):
+            return True
+        if plan and is_set_alike and row["arm"] in plan.arms:
+            return row["run"] not in [run.folder.name for run in plan.runs_of(row["arm"], row["seed"])]
+        return False
+
+    with folder.lock:
+        read_json(folder.path / "results.json", "results")  # It refuses a later format.
+        runs, scores = read_runs(folder.path), read_rows(folder.path / "results.csv", COLUMNS)
+        standing = runs[runs["inputs"] != STALE]
+        changed = standing.loc[[has_changed(row) for row in standing.to_dict("records")]]
+        if changed.empty:
+            return []
+        changed = runs[_among(runs, changed, ["notebook", "seed", "run", "inputs"])]  # composed arms too
+        marks = (scores["marks"] + f"; {STALE}").str.removeprefix("; ")
+        is_new = _among(scores, changed, ARM) & ~is_stale(scores)
+        folder.write_csv("results.csv", scores.assign(marks=marks.where(is_new, scores["marks"])))
+        for notebook in (notebooks := changed["notebook"].unique().tolist()):
+            scorecard.withdraw(folder, notebook)
+            if notebook != running:
+                folder.set_aside(notebook)
+        folder.write_csv(
+            "runs.csv", runs.assign(inputs=runs["inputs"].mask(_among(runs, changed, ARM), STALE))
+        )
+    return notebooks
 
 
-def merged_rows(earlier: pd.DataFrame, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
-    kept = earlier[~earlier.set_index(key).index.isin(rows.set_index(key).index)]
-    return pd.concat([kept, rows], ignore_index=True).sort_values("notebook", kind="stable")
+def is_stale(scores: pd.DataFrame) -> pd.Series:
+    return scores["marks"].str.split("; ").map(lambda marks: STALE in marks).astype(bool)
 
 
-def read_rows(file: Path, columns: list[str]) -> pd.DataFrame:
-    """As text where it is not a number, so that notebook `00` keeps its name."""
-    return read_csv(file, columns, {name: kind for name, kind in NUMBERS.items() if name in columns})[columns]
+def read_rows(file: Path, columns: list[str], optional: Collection[str] = ()) -> pd.DataFrame:
+    """As text where it is not a number, so that notebook `00` keeps its name. No file is no rows."""
+    numbers = {name: kind for name, kind in NUMBERS.items() if name in columns}
+    if not file.exists():
+        return pd.DataFrame(columns=columns, dtype=str).astype(numbers)
+    rows = read_csv(file, [name for name in columns if name not in optional], numbers)
+    return rows.reindex(columns=columns, fill_value="")
+
+
+def read_runs(folder: Path) -> pd.DataFrame:
+    """Format 1 did not record what its runs were made from, so none of them can be shown to be current."""
+    return read_rows(folder / "runs.csv", RUN_COLUMNS, optional=["tasks", "inputs"])
+
+
+def _store(
+    folder: StudyFolder, scores: pd.DataFrame, people: pd.DataFrame, runs: pd.DataFrame, origins: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Replaces the rows of these arms and seeds. Stale ones that give way are kept in `stale/`."""
+
+    def merge(name: str, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
+        earlier = read_rows(folder.path / name, list(rows), optional=["tasks", "inputs"])
+        rows = pd.concat([earlier[~_among(earlier, rows, key)], rows], ignore_index=True)
+        folder.write_csv(name, rows := rows.sort_values("notebook", kind="stable"))
+        return rows
+
+    with folder.writing("results.json") as draft:
+        files = ["results.csv", "runs.csv", "provenance.csv", "person_ap/*.csv", "tables/scorecard.csv"]
+        write_json(draft, "results", {"files": files})
+    earlier = read_rows(folder.path / "results.csv", COLUMNS)
+    if len(outdated := earlier[is_stale(earlier) & _among(earlier, scores, ARM)]):
+        merge("stale/results.csv", outdated, COLUMNS)
+    merge("provenance.csv", origins, ["notebook", "seed"])
+    people = merge(f"person_ap/{origins['notebook'][0]}.csv", people[PERSON_COLUMNS].round(4), ARM)
+    scores = merge("results.csv", scores[COLUMNS].round(4), ARM)
+    merge("runs.csv", runs, ARM)  # Last, since it vouches for the others.
+    return scores, people
+
+
+def _among(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> Any:
+    return rows.set_index(key).index.isin(others.set_index(key).index)
+
+
+def _shared_inputs(workspace: Workspace) -> dict[str, str]:
+    """A score with other `--set` values is no staler for that: its marks name them."""
+    parameters = workspace.parameters
+    return {
+        "--code": digest([TRAINING_CODE, SCORING_CODE]),
+        "--profile": load_profile(parameters.profile).fingerprint,
+        "--set": digest(ascii(workspace.changes)),
+    }
+
+
+def _data_of(run: Run, workspace: Workspace) -> dict[str, str]:
+    """The benchmarks count for every run, since they say who is held out."""
+    roles = workspace.profile.data
+    names = {*roles.i2i, *roles.t2i, *(name for stage in stages(run.arm) for name in stage.datasets)}
+    return {name: workspace.data.fingerprint(name) for name in sorted(names)}
+
+
+def _sources(pair: tuple[Source, Source], seed: int, arms: Collection[str]) -> dict[str, list[str]]:
+    """By arm, the tasks that it answers."""
+    found: dict[str, list[str]] = {}
+    for task, source in zip(("i2i", "t2i"), pair, strict=True):
+        if (name := source if isinstance(source, str) else source.get(seed)) is None or name not in arms:
+            raise UserError(f"There is no arm {name} for seed {seed}. Choose from: {', '.join(arms)}.")
+        found.setdefault(name, []).append(task)
+    return found
+
+
+def _is_rival(arm: Arm) -> bool:
+    """Whether it has a setting that the two-stage arm lacks: DynaMix's, or a trained stage 2's."""
+    return any(
+        not (stage.frozen or stage.imported) if isinstance(stage, Stage2) else stage.single_camera
+        for stage in stages(arm)
+    )
+
+
+def _provenance(plan: Plan, seed: int) -> dict[str, Any]:
+    """The machine is the one that scores the runs. A run that several notebooks share counts in each."""
+    runs = (run for name in plan.arms for last in plan.runs_of(name, seed) for run in last.chain)
+    records, device = {run.folder: run.record for run in runs}.values(), plan.workspace.device
+    cpu = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())}, {joblib.cpu_count()} cores"
+    machine = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
+    return {
+        "date": f"{datetime.now(UTC):%Y-%m-%d}",
+        "revision": revision(),
+        "trained_by": " ".join(sorted({record["revision"] for record in records})),
+        "training_seconds": round(sum(record["seconds"] for record in records)),
+        "hardware": f"{machine}, {'with' if has_fast_bf16(device) else 'no'} bf16",
+        "versions": ", ".join(
+            [f"Python {platform.python_version()}", *(f"{n} {version(n)}" for n in LIBRARIES)]
+        ),
+    }

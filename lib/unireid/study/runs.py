@@ -1,230 +1,283 @@
-"""The run cache: an arm is trained once, under a hash of its description and its data."""
+"""The run cache: an arm is trained once, under a hash of its description, its data and the training code."""
 
-import hashlib
 import os
-import shutil
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import joblib
+import numpy as np
 import pandas as pd
 import torch
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
-from unireid.data.catalog import Catalog
-from unireid.data.index import fingerprint
-from unireid.files import digest, discard_drafts, flush, read_json, revision, write_json
+from unireid.data.benchmarks import Benchmark
+from unireid.evaluation import score
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.storage import load, save
-from unireid.study.profiles import Profile
-from unireid.study.run import TRAINING_CODE, Run, code_of, read_record
-from unireid.study.sheets import FORMULA, write_csv
-from unireid.study.timing import yardstick
-from unireid.study.watching import watcher
-from unireid.training.arms import (
-    Arm,
-    Joint,
-    Stage1,
-    Stage2,
-    can_store,
-    datasets_of,
-    imported_of,
-    lineage,
-    parts,
-    seed_of,
-    target_of,
-)
-from unireid.training.batches import steps_per_epoch
-from unireid.training.building import build_objective, training_table
-from unireid.training.loop import train
-from unireid.training.store import STORE_FILE
-from unireid.training.team import Team, current_team
+from unireid.study.profiles import local_weights
+from unireid.study.workspace import Workspace
+from unireid.training import build_objective
+from unireid.training.arms import Arm, Stage1, Stage2, stages
+from unireid.training.feature_cache import CACHE_FILE
+from unireid.training.loop import LOSS, train
+from unireid.utils.devices import pick_device
+from unireid.utils.digests import digest, file_digest, revision, source_digest
+from unireid.utils.distributed import broadcast, is_main, world_size
+from unireid.utils.files import FORMULA, discard_drafts, flush, read_csv, read_json, write_csv, write_json
 
+# Read at import, so that it is the digest of the code that is running. What the readers do shows in the data.
+TRAINING_CODE = source_digest(
+    *("training/*.py", "losses/*.py", "models/*.py", "models/*.safetensors"),
+    *("data/augment.py", "data/images.py", "data/sampling.py", "data/loader.py", "utils/distributed.py"),
+)
 CHECKPOINT_FILE = "checkpoint.pt"
 CHECKPOINT_SECONDS = 10  # A tiny run would otherwise spend much of its time on checkpoints.
+DRIFT_PICTURES = 64
 
 
-def kind_of(arm: Arm) -> str:
-    return "joint" if isinstance(arm, Joint) else f"stage{arm.stage}"
+def read_record(folder: Path) -> dict[str, Any]:
+    keys = ["arm", "code", "revision", "start", "weights", "seconds", "resumed", "estimate", "before"]
+    return read_json(folder / "run.json", "run", keys)
 
 
-def label_of(arm: Arm, name: str) -> str:
-    return " ".join(filter(None, [name, kind_of(arm), target_of(arm), f"seed {seed_of(arm)}"]))
+@dataclass(frozen=True)
+class Run:
+    """A folder in the cache."""
+
+    arm: Arm
+    folder: Path
+    device: torch.device
+    start: "Run | None"
+
+    @classmethod
+    def open(cls, folder: str | Path, device: str = "auto") -> Self:
+        """Any finished run, a stale one too."""
+        record = read_record(folder := Path(folder).expanduser().absolute())
+        others = (file.parent for file in folder.parent.glob("*/run.json"))
+        start = next((other for other in others if read_record(other)["weights"] == record["start"]), None)
+        arm: Arm = TypeAdapter(Arm).validate_python(record["arm"])
+        return cls(arm, folder, pick_device(device), start and cls.open(start, device))
+
+    @property
+    def is_finished(self) -> bool:
+        """It holds `run.json`, and was built on the weights that its start has now."""
+        if not (self.folder / "run.json").is_file():
+            return False
+        return not self.start or (self.start.is_finished and self.record["start"] == self.start.fingerprint)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return read_record(self.folder)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.record["weights"]
+
+    @cached_property
+    def model(self) -> ReidModel:
+        return load(self.folder / "model", self.device)
+
+    @property
+    def snapshots(self) -> dict[int, Path]:
+        """By epoch, the folders of the models that it keeps on the way. Epoch 0 is before training."""
+        count, epochs = self.arm.snapshots, self.arm.parts[-1].epochs
+        kept = (number * epochs // count for number in range(count))
+        return {epoch: self.folder / "snapshots" / str(epoch) for epoch in kept}
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row per step: each loss term, and what the epoch noted."""
+        return read_csv(self.folder / "history.csv", ["step", "epoch"], as_text=False)
+
+    @property
+    def losses(self) -> pd.DataFrame:
+        terms = self.history.set_index("step").filter(like=LOSS)
+        return terms.rename(columns=lambda name: name.removeprefix(LOSS))
+
+    @property
+    def validation(self) -> pd.DataFrame:
+        """Stage 2's validation mAP and drift, by epoch. Epoch 0 is before training."""
+        before = self.record["before"]
+        during = self.history.set_index("epoch")[list(before)].dropna(how="all")
+        return pd.concat([pd.DataFrame([before]), during]).rename_axis("epoch")
+
+    @cached_property
+    def trained_on(self) -> pd.DataFrame:
+        """A row for each stage and person, over this run and those that it builds on."""
+        columns = ["stage", "dataset", "example", "person"]
+        return pd.concat(
+            [read_csv(run.folder / "trained_on.csv", columns) for run in self.chain], ignore_index=True
+        )
+
+    @property
+    def chain(self) -> list["Run"]:
+        """The runs that this one builds on, first to last, and then itself."""
+        return [*self.start.chain, self] if self.start else [self]
+
+    @property
+    def budget(self) -> str:
+        """The steps of each run in the chain, and the pictures that they saw in all."""
+        histories = [run.history for run in self.chain if not run.arm.imported]
+        steps = " + ".join(f"{len(history):,}" for history in histories) or "0"
+        return f"{steps} steps, {sum(history['pictures'].sum() for history in histories):,.0f} pictures"
+
+    @property
+    def encoder(self) -> "Run":
+        """The last run that changed the image tower, and so decides every photo score."""
+        return self.start.encoder if self.start and self.arm.keeps_encoder else self
 
 
-def _is_redefined(part: Stage1 | Stage2) -> bool:
-    """Format 1's first runs of these arms were confounded: by batch norm and views, or by TAL's weight."""
-    if isinstance(part, Stage1):
-        return part.loss.is_triplet and part.triplet_factor is None
-    return not (part.frozen or part.imported)
-
-
-class Runs:
-    def __init__(self, folder: Path, profile: Profile, catalog: Catalog, device: torch.device) -> None:
-        self.folder, self.profile, self.catalog, self.device = folder, profile, catalog, device
-        self._facts: dict[Any, tuple[str, int]] = {}
+class RunCache:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.data, self.folder = workspace, workspace.data, workspace.folder.path / "runs"
 
     def __getitem__(self, arm: Arm) -> Run:
-        start = self[arm.start] if isinstance(arm, Stage2) and arm.start else None
-        return Run(arm, self.folder / f"{kind_of(arm)}-{self.key(arm)}", self.device, start)
+        data = [self._facts(stage)[0] for stage in stages(arm)]
+        weights = [local_weights(tower) for stage in stages(arm) for tower in (stage.image, stage.text)]
+        validation = [benchmark.fingerprint for benchmark in self._validation(arm)]
+        key = digest([arm.model_dump(mode="json"), data, weights, validation, TRAINING_CODE])
+        return Run(
+            arm, self.folder / f"{arm.kind}-{key}", self.workspace.device, arm.start and self[arm.start]
+        )
 
-    def key(self, arm: Arm) -> str:
-        # Without defaults, so that a field added in a later release leaves the old runs in use.
-        data = [self._data(part)[0] for run in lineage(arm) for part in parts(run)]
-        redefined = ["fair"] * any(_is_redefined(part) for run in lineage(arm) for part in parts(run))
-        return digest([kind_of(arm), arm.model_dump(mode="json", exclude_defaults=True), data, *redefined])
+    def records(self) -> list[dict[str, Any]]:
+        return [read_record(file.parent) for file in self.folder.glob("*/run.json")]
 
     def estimate(self, arm: Arm) -> float:
         """Seconds of training, at the profile's pace."""
-        pace = self.profile.pace
-        if imported_of(arm):
-            return pace.run
+        pace = self.workspace.profile.pace
+        return pace.run + sum(pace.seconds(part, self._facts(part)[1]) for part in arm.parts)
 
-        def seconds(part: Stage1 | Stage2) -> float:
-            if isinstance(part, Stage1):
-                return part.epochs * part.steps * pace.stage1_step
-            steps = part.epochs * steps_per_epoch(part, self._data(part)[1])
-            is_stored = can_store(part) and part.store_gib
-            # A custom objective may do anything. Notebook 08's do about half a step more.
-            return (
-                steps
-                * (pace.frozen_step if is_stored else pace.trained_step)
-                * (1.5 if part.objective else 1)
-            )
-
-        return pace.run + sum(map(seconds, parts(arm)))
-
-    def slowness(self) -> float:
-        """This machine against the profile's pace: by its finished runs, or else by a short trial."""
-        profile, today = self.profile, TRAINING_CODE.values()  # Older estimates were made at another pace.
-        records = [record for record in self.records() if record["code"] in today and not record["resumed"]]
-        if estimated := sum(record["estimate"] for record in records):
-            return sum(record["seconds"] for record in records) / estimated
-        if not profile.pace.yardstick:
-            return 1.0
-        return yardstick(profile.image, profile.stage1.precision, self.device) / profile.pace.yardstick
-
-    def records(self) -> list[dict[str, Any]]:
-        return [read_record(file) for file in self.folder.glob("*/run.json")]
-
-    def finished(self, arm: Arm, name: str = "") -> Run:
-        """Train `arm` and what it builds on, as far as that has not been done. A team calls this together."""
-        team = current_team()
-        for run in (self[step] for step in lineage(arm)):
-            if not team.agreed(run.is_finished):
-                with _locked(run, team):
-                    if not team.agreed(run.is_finished):  # Another study may have done it while we waited.
-                        self._make(run, team, name)
+    def train(self, arm: Arm, label: str = "training") -> Run:
+        """Trains what is missing of `arm` and its starts. All processes of a launch call this together."""
+        for run in self[arm].chain:
+            if not broadcast(run.is_finished):
+                with _locked(run):
+                    if not broadcast(run.is_finished):  # Another study may have done it while we waited.
+                        self._make(run, label)
         return run
 
-    def _make(self, run: Run, team: Team, name: str) -> None:
+    def _make(self, run: Run, label: str) -> None:
         arm, began = run.arm, time.monotonic()
-        origin = team.agreed(_origin(run) if team.leads else {})
+        origin = broadcast(_begin(run) if is_main() else {})
         is_resumed = (run.folder / CHECKPOINT_FILE).exists()
-        if isinstance(arm, Stage2) and arm.imported:
-            model, history = (
-                import_official(arm.imported.file, arm.image.size),
-                pd.DataFrame(columns=["step", "epoch"]),
-            )
-            notes: dict[str, Any] = {"before": {}}
-        else:
-            model, history, notes = self._train(run, team, label_of(arm, name))
-        if not team.leads:
+        model, history, notes = self._trained(run, label)
+        if not is_main():
             return
-        people = pd.concat(self._people(part) for part in parts(arm))
-        simulated = any(map(self.catalog.is_simulated, people["dataset"].unique()))
-        model.spec = model.spec.but(simulated=simulated or model.spec.simulated)
+        people = pd.concat(map(self._people, arm.parts))
+        simulated = any(self.data.is_simulated(name) for stage in stages(arm) for name in stage.datasets)
+        model.spec = model.spec.but(simulated=simulated)
         save(model, run.folder / "model")
         write_csv(people, run.folder / "trained_on.csv")
         history.to_csv(run.folder / "history.csv", index=False)
         record = {
             "arm": arm.model_dump(mode="json"),
-            **origin,
-            "weights": hashlib.sha256((run.folder / "model/weights.safetensors").read_bytes()).hexdigest(),
-            "device": self.device.type,
-            "processes": team.size,
+            "weights": file_digest(run.folder / "model/weights.safetensors"),
+            "device": run.device.type,
+            "processes": world_size(),
             "seconds": time.monotonic() - began,
             "resumed": is_resumed,  # If so, the seconds are those since the restart.
             "estimate": self.estimate(arm),
-            **notes,
         }
         flush(run.folder / "model", run.folder / "trained_on.csv", run.folder / "history.csv")
-        write_json(run.folder / "run.json", "run", record)  # Last, because with it the run is finished.
-        for file in (CHECKPOINT_FILE, STORE_FILE, "origin.json"):
+        write_json(run.folder / "run.json", "run", record | origin | notes)  # With it, the run is finished.
+        for file in (CHECKPOINT_FILE, CACHE_FILE, "origin.json"):
             (run.folder / file).unlink(missing_ok=True)
 
-    def _train(self, run: Run, team: Team, label: str) -> tuple[ReidModel, pd.DataFrame, dict[str, Any]]:
-        start = load(run.start.folder / "model", self.device) if run.start else None
-        objective = build_objective(run.arm, self.catalog, start, self.device)
-        model = objective.model
-        model.spec = model.spec.but(simulated=bool(start and start.spec.simulated))
-        watch = watcher(run, model, self.catalog) if team.leads else None
-        before = watch(0) if watch else {}
+    def _trained(self, run: Run, label: str) -> tuple[ReidModel, pd.DataFrame, dict[str, Any]]:
+        arm, profile = run.arm, self.workspace.profile
+        if arm.imported:
+            model = import_official(arm.imported.file, arm.parts[0].image.size)
+            return model, pd.DataFrame(columns=["step", "epoch"]), {"before": {}}
+        start = load(run.start.folder / "model", run.device) if run.start else None
+        objective = build_objective(arm, self.data, start, run.device)
+        validate = _validator(run, objective.model, self._validation(arm)) if is_main() else None
+        before = validate(0) if validate else {}
         spare_cores = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
         history = train(
             objective,
             run.folder / CHECKPOINT_FILE,
             label=label,
             save_after=CHECKPOINT_SECONDS,
-            watch=watch,
-            workers=max(min(self.profile.workers, spare_cores), 0),
-            compiled=self.profile.compile,
+            validate=validate,
+            workers=max(min(profile.workers, spare_cores), 0),
+            compiled=profile.compile,
         )
         waited = sum(loader.waited for loader in objective.loaders)
-        return model, history, {"before": before, "seconds_waiting_for_data": waited}
+        return objective.model, history, {"before": before, "seconds_waiting_for_data": waited}
 
-    def _people(self, part: Stage1 | Stage2) -> pd.DataFrame:
-        people = training_table(part, self.catalog).drop_duplicates(["dataset", "person"])
-        example = people["file"].str.replace(
-            f"^({FORMULA})", r"./\1", regex=True
-        )  # a path still, and no formula
-        return people.assign(stage=part.stage, example=example)[["stage", "dataset", "example", "person"]]
+    def _validation(self, arm: Arm) -> list[Benchmark]:
+        """What it is scored on as it trains."""
+        is_watched = arm.watches and arm.target in self.data.roles.t2i
+        benchmarks = self.data.benchmarks["val"] if is_watched else []
+        return [each for each in benchmarks if each.task == "i2i" or each.name == arm.target]
 
-    def _data(self, part: Stage1 | Stage2) -> tuple[str, int]:
-        """The fingerprint of a stage's training data, and its number of captions."""
-        key = datasets_of(part), part.keep_shared
-        if key not in self._facts:
-            table = training_table(part, self.catalog)
-            self._facts[key] = fingerprint(table), int(table["captions"].list.len().sum())
-        return self._facts[key]
+    def _people(self, stage: Stage1 | Stage2) -> pd.DataFrame:
+        people = self.data.training(stage.datasets, stage.keep_shared).drop_duplicates(["dataset", "person"])
+        example = people["file"].str.replace(f"^({FORMULA})", r"./\1", regex=True)  # a path, and no formula
+        return people.assign(stage=stage.stage, example=example)[["stage", "dataset", "example", "person"]]
+
+    def _facts(self, stage: Stage1 | Stage2) -> tuple[str, int]:
+        return self.data.training_facts(stage.datasets, stage.keep_shared)
+
+
+def _validator(run: Run, model: ReidModel, benchmarks: list[Benchmark]) -> Callable[[int], dict[str, float]]:
+    """A function of the epoch. It keeps the snapshots, and scores at 0 and at `watches` even steps after."""
+    due = np.ceil(np.linspace(0, run.arm.parts[-1].epochs, run.arm.watches + 1)) if benchmarks else []
+    probe = (
+        benchmarks[0].gallery["path"].sample(frac=1, random_state=0)[:DRIFT_PICTURES] if benchmarks else []
+    )
+    origin, latest = model.embed_images(probe), {}
+
+    def validate(epoch: int) -> dict[str, float]:
+        if epoch in run.snapshots:
+            save(model, run.snapshots[epoch])
+        if epoch not in due:
+            return {}
+        # For unit rows this is 1 - cosine, but exactly 0 if nothing moved.
+        latest["drift"] = float(np.square(model.embed_images(probe) - origin).sum(axis=1).mean() / 2)
+        for task in ("i2i", "t2i") if epoch == 0 or latest["drift"] else ["t2i"]:
+            if found := [
+                score(model, each, by_head=False)["map"] for each in benchmarks if each.task == task
+            ]:
+                latest[f"val_{task}"] = float(np.mean(found))
+        return dict(latest)
+
+    return validate
 
 
 @contextmanager
-def _locked(run: Run, team: Team) -> Iterator[None]:
-    """The leader holds the lock for all. The system frees it if the process dies."""
-    lock, is_first_try = FileLock(run.folder / ".lock"), True
-    while not team.agreed(team.leads and _took(lock)):
-        if team.leads and is_first_try:
-            print(f"Waiting for another study, which is training {run.folder.name}.", file=sys.stderr)
+def _locked(run: Run) -> Iterator[None]:
+    """The main process holds the lock for all. The system frees it if the process dies."""
+    lock, is_first_try = FileLock(run.folder.with_name(f".{run.folder.name}.lock")), True
+    while not broadcast(lock.is_locked):
+        if is_main():
+            with suppress(Timeout):
+                lock.acquire(timeout=1)
+            if is_first_try and not lock.is_locked:
+                print(f"Waiting for another study, which is training {run.folder.name}.", file=sys.stderr)
         is_first_try = False
-        time.sleep(0.2)
     try:
-        if team.leads and not run.is_finished:
-            discard_drafts(run.folder)
         yield
     finally:
         lock.release()
 
 
-def _took(lock: BaseFileLock) -> bool:
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return False
-    return True
-
-
-def _origin(run: Run) -> dict[str, Any]:
-    """The code and the start that this run began with. What was built on another start is thrown away."""
-    file, start = run.folder / "origin.json", run.start and run.start.record["weights"]
-    if not file.exists() or read_json(file, "run")["start"] != start:
-        for name in ("run.json", CHECKPOINT_FILE, STORE_FILE):
-            (run.folder / name).unlink(missing_ok=True)
-        shutil.rmtree(run.folder / "scores", ignore_errors=True)
-        write_json(file, "run", {"code": code_of(run.arm), "revision": revision(), "start": start})
+def _begin(run: Run) -> dict[str, Any]:
+    """The code and the start that this run began with. What was built on another start is moved aside."""
+    file, start = run.folder / "origin.json", run.start and run.start.fingerprint
+    for earlier in (run.folder / "run.json", file):
+        if earlier.exists() and (other := read_json(earlier, "run", ["start"])["start"]) != start:
+            run.folder.rename(run.folder.with_name(f"{run.folder.name}-from-{digest([other, time.time()])}"))
+    discard_drafts(run.folder)
+    if not file.exists():
+        write_json(file, "run", {"code": TRAINING_CODE, "revision": revision(), "start": start})
     return read_json(file, "run")

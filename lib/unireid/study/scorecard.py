@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from unireid.study.paper import CLAIMS
-from unireid.study.results import merged_rows
-from unireid.study.sheets import read_csv, write_csv
+from unireid.study.workspace import StudyFolder
+from unireid.utils.files import read_csv
+from unireid.views.display import as_latex
 
 FIRST = ["id", "claim", "task", "paper", "ours", "low", "high", "verdict", "arms", "by benchmark", "seeds"]
 FIRST += ["note", "notebook", "source"]
@@ -38,12 +39,27 @@ def read(folder: Path) -> pd.DataFrame:
     return rows.reindex(columns=COLUMNS, fill_value="")
 
 
-def update(folder: Path, rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """Replace one notebook's rows, and correct all anew. The caller must hold the folder's lock."""
-    new = pd.DataFrame([dict.fromkeys(COLUMNS, "") | row for row in rows], columns=COLUMNS).astype(str)
-    card = corrected(merged_rows(read(folder), new, ["notebook"]))
-    write_csv(card, folder / "tables" / "scorecard.csv")
-    return card
+def update(folder: StudyFolder, notebook: str, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Replaces one notebook's rows, corrects all anew, and returns that notebook's."""
+    blank = dict.fromkeys(COLUMNS, "") | {"notebook": notebook}
+    new = pd.DataFrame([blank | row for row in rows], columns=COLUMNS).astype(str)
+    with folder.lock:
+        earlier = read(folder.path).query("notebook != @notebook")
+        card = corrected(pd.concat([earlier, new]).sort_values("notebook", kind="stable"))
+        folder.write_csv("tables/scorecard.csv", card)
+        latex = as_latex(for_reading(card), "Scorecard.", ", ".join(card["source"].unique()))
+        folder.write_text("tables/scorecard.tex", latex)
+    return card[card["notebook"] == notebook]
+
+
+def withdraw(folder: StudyFolder, notebook: str) -> None:
+    """Its claims stay listed, without figures or verdicts."""
+    claims = read(folder.path).query("notebook == @notebook")[
+        ["id", "claim", "task", "paper", "arms", "source"]
+    ]
+    if len(claims):
+        note = f"Its data, code or settings have changed. Run notebook {notebook} again."
+        update(folder, notebook, claims.assign(verdict="stale", note=note).to_dict("records"))
 
 
 def family_of(claim_id: str) -> str:

@@ -7,21 +7,31 @@ import pandas as pd
 
 from unireid.data.benchmarks import PROTOCOLS, Benchmark
 from unireid.metrics import METRICS
-from unireid.study.bench import Arms, NotRun
-from unireid.study.results import SAW_TARGET, Results
-from unireid.training.arms import Arm, Joint, Stage1, Stage2, lineage
+from unireid.study.planning import Plan
+from unireid.study.results import Results
+from unireid.study.scores import SAW_TARGET, benchmarks_of, scores_of
 
 TITLES = {"rank1": "R1", "rank5": "R5", "rank10": "R10", "map": "mAP", "minp": "mINP"}
 
 
-def arms(given: Arms, obstacles: Mapping[str, str]) -> pd.DataFrame:
+def arms(plan: Plan) -> pd.DataFrame:
     rows = {
-        name: f"Not run: {obstacles[name]}"
-        if name in obstacles or isinstance(arm, NotRun)
-        else ", then ".join(map(_in_words, lineage(arm)))
-        for name, arm in given.items()
+        name: f"Not run: {plan.not_run[name]}" if name in plan.not_run else str(arm)
+        for name, arm in plan.given.items()
     }
     return pd.Series(rows, name="training").to_frame().rename_axis("arm")
+
+
+def validated(plan: Plan) -> pd.DataFrame:
+    """By seed and arm, each task's mAP on the validation people."""
+    rows = [
+        {"seed": seed, "arm": name, "task": benchmark.task, "map": scores_of(run, benchmark)["map"]}
+        for name in plan.arms
+        for seed in plan.seeds
+        for run in plan.runs_of(name, seed)
+        for benchmark in benchmarks_of(run, plan.workspace.data, "val")
+    ]
+    return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
 
 
 def scores(results: Results) -> pd.DataFrame:
@@ -109,27 +119,3 @@ def _shared_marks(rows: pd.DataFrame) -> dict[str, list[str]]:
     return {
         name: [mark for mark in own[0] if all(mark in other for other in own)] for name, own in found.items()
     }
-
-
-def _in_words(arm: Arm) -> str:
-    if isinstance(arm, Joint):
-        return f"at once: {_in_words(arm.first)} and {_in_words(arm.second)}"
-    if isinstance(arm, Stage2) and arm.imported:
-        return f"{arm.imported.file.name}, trained elsewhere on {arm.target}"
-    notes = [arm.loss.name.upper() + " pair-only" * arm.loss.pair_only]
-    if isinstance(arm, Stage2):
-        method, data = "RDE", arm.target
-        notes.append("encoder frozen" if arm.frozen else "encoder trained")
-        notes += ["its batch-norm statistics adapt"] * arm.adapt_statistics
-        notes += ["stage 1's text tower"] * arm.keep_text
-        notes += [f"a branch of {arm.heads.branch} block(s)"] if arm.heads.branch else []
-    else:
-        assert isinstance(arm, Stage1)
-        method = "DynaMix" if arm.single_camera else "ReText"
-        data = " + ".join(arm.multi_camera + arm.captioned + arm.single_camera)
-        notes = notes if arm.captioned and arm.weights.matching else []
-        if arm.captioned and arm.weights.switched_off:
-            notes.append(f"no {' or '.join(arm.weights.switched_off)}")
-    notes += [str(arm.objective)] if arm.objective else []
-    notes += ["shared people kept"] if arm.keep_shared else []
-    return f"{method} on {data}" + (f" ({', '.join(notes)})" if notes else "")

@@ -5,16 +5,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from pydantic import field_validator
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 
-from unireid.errors import UserError
-from unireid.settings import Settings
-from unireid.study.results import OLDER, SAW_TARGET, Results
+from unireid.study.results import Results
+from unireid.study.scores import SAW_TARGET
+from unireid.utils.errors import UserError
+from unireid.utils.settings import Settings
 
 NEGLIGIBLE = 1.0  # mAP
 WARNINGS = {
     "overlap": "Trained on some of the test people",
-    OLDER: "Trained by older code",
     SAW_TARGET: "† Stage 1 saw the target's captions",
 }
 OTHER_ARMS = "† Tested on other arms than the paper's"
@@ -66,7 +66,7 @@ class Interval(NamedTuple):
 
     @property
     def low(self) -> float:
-        return self.estimate - float(stats.t.ppf(0.975, self.freedom)) * self.error
+        return self.estimate - float(stdtrit(self.freedom, 0.975)) * self.error
 
     @property
     def high(self) -> float:
@@ -76,7 +76,7 @@ class Interval(NamedTuple):
         """Two-sided, so it is below 0.05 just where the interval leaves `threshold` out."""
         if not self.error:
             return float(self.estimate == threshold)
-        return float(2 * stats.t.sf(abs(self.estimate - threshold) / self.error, self.freedom))
+        return float(2 * stdtr(self.freedom, -abs(self.estimate - threshold) / self.error))
 
     def __str__(self) -> str:
         return f"{self.estimate:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
@@ -149,11 +149,9 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     )
     size = pd.to_numeric(paper, errors="coerce")  # Some of the paper's claims have only a direction.
     return row | {
-        **{
-            "ours": round(interval.estimate, 2),
-            "low": round(interval.low, 2),
-            "high": round(interval.high, 2),
-        },
+        "ours": round(interval.estimate, 2),
+        "low": round(interval.low, 2),
+        "high": round(interval.high, 2),
         **dict.fromkeys(["verdict", "uncorrected"], verdict(interval, claim.threshold)),
         "p": f"{interval.p_value(claim.threshold):.4g}",
         "size": "small" * (abs(interval.estimate) < NEGLIGIBLE),

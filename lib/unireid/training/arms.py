@@ -3,8 +3,11 @@
 Stage 2's defaults are RDE's published ones. Stage 1's are reconstructed.
 """
 
+import inspect
+import pickle
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -13,11 +16,16 @@ from torch import Tensor
 from unireid import losses
 from unireid.data.augment import ImageAugmentation, TextAugmentation
 from unireid.data.sampling import BatchShape
-from unireid.hardware import Precision
 from unireid.models.specs import HeadSpec, ImageSpec, TextSpec
-from unireid.settings import Settings, Share
-from unireid.training.custom import Custom
 from unireid.training.optimiser import Optimiser
+from unireid.utils.devices import Precision
+from unireid.utils.errors import UserError
+from unireid.utils.settings import Settings, Share
+from unireid.utils.user_code import code_digest, snapshot
+
+Plain = bool | int | float | str | None
+Meanings = Mapping[str, tuple[str, ...]]  # the data sets that a placeholder stands for
+_DEFINED_HERE: dict[str, type] = {}
 
 
 class Matching(Settings):
@@ -42,6 +50,44 @@ class Matching(Settings):
             return losses.iam(image, text, identity, scale=self.scale, alpha=self.alpha, reverse=self.reverse)
         options = {"tau": self.tau, "margin": self.margin} if self.is_triplet else {"scale": self.scale}
         return getattr(losses, self.name)(image, text, identity, **options)
+
+    def __str__(self) -> str:
+        return self.name.upper() + " pair-only" * self.pair_only
+
+
+class Custom(Settings):
+    """An objective that was written in a notebook or a script. `custom` makes one."""
+
+    name: str
+    code: str  # a digest of all that it refers to, so that an edit is a new run
+    settings: tuple[tuple[str, Plain], ...]
+    pickled: bytes = Field(b"", exclude=True, repr=False)  # never stored, so no file can bring code
+
+    @property
+    def kind(self) -> Any:
+        """The class as it was when the arm was made: itself if nothing has changed since, or else a copy."""
+        if (kind := _DEFINED_HERE.get(self.code)) and code_digest(kind) == self.code:
+            return kind
+        if not self.pickled:
+            raise UserError(
+                f"{self.name} refers to something that cannot be copied, such as an open file, so it trains "
+                "only in one process and as it was when its arm was made. Make that thing in `setup`."
+            )
+        return pickle.loads(self.pickled)
+
+    def __str__(self) -> str:
+        return " ".join([self.name, *(f"{name}={value}" for name, value in self.settings)])
+
+
+def custom(kind: Any, **settings: Plain) -> Custom:
+    """For an arm's `objective`: a subclass of its stage's objective, and the keywords of its `setup`."""
+    try:
+        inspect.signature(kind.setup).bind("self", "catalog", **settings)
+    except (AttributeError, TypeError) as error:
+        raise UserError(f"{kind} is no objective whose `setup` takes these settings: {error}.") from None
+    _DEFINED_HERE[code := code_digest(kind)] = kind
+    fields = {"name": kind.__name__, "code": code, "settings": sorted(settings.items())}
+    return Custom.parse(fields | {"pickled": snapshot(kind)})
 
 
 class Recipe(Settings):
@@ -142,17 +188,12 @@ class Stage2Recipe(Recipe):
     divide_from: NonNegativeInt | None = 0  # the first epoch with a consensus division; None for never
     precise_mixture_on: tuple[str, ...] = ("rstpreid",)  # the targets that get RDE's longer fit
     fixed_head_norm: bool = False  # the token heads' batch norm stays in eval mode, as in RDE's paper
-    # Augmented versions of each picture, the same for frozen and trained encoders. A frozen run stores their
-    # features. None augments afresh at every step, and stores nothing.
+    # Augmented versions of each picture, the same for frozen and trained encoders. A frozen run caches their
+    # features. None augments afresh at every step, and caches nothing.
     views: PositiveInt | None = 4
     store_gib: NonNegativeFloat = 4.0  # past this, a frozen run uses the live encoder
     length_groups: PositiveInt = 4
     watches: NonNegativeInt = 4  # how often it is scored on the validation people as it trains
-
-    def lengthened(self, factor: int) -> Self:
-        return self.but(
-            epochs=factor * self.epochs, divide_from=self.divide_from and factor * self.divide_from
-        )
 
 
 class Stage1(Stage1Recipe):
@@ -167,21 +208,56 @@ class Stage1(Stage1Recipe):
     objective: Custom | None = None  # in place of the stage's own
     seed: NonNegativeInt = 0
 
+    # Every kind of arm answers to the same names, so no caller has to ask which kind it has.
+    kind: ClassVar = "stage1"
+    start: ClassVar[None] = None
+    imported: ClassVar[None] = None
+    target: ClassVar = ""
+    keeps_encoder: ClassVar = False
+    snapshots: ClassVar = 0
+    watches: ClassVar = 0
+
     @model_validator(mode="after")
     def _one_side_signal(self) -> Self:
         if self.captioned and self.single_camera:
             raise ValueError("give `captioned` sets (ReText) or `single_camera` sets (DynaMix), not both")
         return self
 
+    @property
+    def method(self) -> str:
+        return "DynaMix" if self.single_camera else "ReText"
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        return self.multi_camera + self.captioned + self.single_camera
+
+    @property
+    def parts(self) -> list["Stage1 | Stage2"]:
+        """The stages that this one run trains."""
+        return [self]
+
+    @property
+    def reads_captions(self) -> bool:
+        return bool(self.captioned and (self.weights.matching or self.weights.reconstruction))
+
     def lends_text_to(self, second: Stage2Recipe) -> bool:
-        reads_text = bool(self.captioned and self.weights.matching)
-        return reads_text and (self.text, self.shared_dim) == (second.text, second.heads.shared_dim)
+        is_aligned = bool(self.captioned and self.weights.matching)
+        return is_aligned and (self.text, self.shared_dim) == (second.text, second.heads.shared_dim)
+
+    def filled_in(self, meanings: Meanings, seed: int) -> Self:
+        roles = ("multi_camera", "captioned", "single_camera", "keep_shared")
+        return self.but(seed=seed, **{role: _names(getattr(self, role), meanings) for role in roles})
+
+    def __str__(self) -> str:
+        off = self.captioned and self.weights.switched_off
+        notes = [self.captioned and self.weights.matching and self.loss, off and f"no {' or '.join(off)}"]
+        return _in_words(self, " + ".join(self.datasets), notes)
 
 
 class Imported(Settings):
     """A checkpoint of the official RDE or IRRA code. A run is known by its content, not by its place."""
 
-    file: Path = Field(exclude=True)
+    file: Path = Field(Path(), exclude=True)
     sha256: str
 
 
@@ -199,6 +275,10 @@ class Stage2(Stage2Recipe):
     snapshots: NonNegativeInt = 0  # copies of the model to keep, from evenly spaced epochs before the last
     seed: NonNegativeInt = 0
 
+    kind: ClassVar = "stage2"
+    method: ClassVar = "RDE"
+    reads_captions: ClassVar = True
+
     @model_validator(mode="after")
     def _fits_its_start(self) -> Self:
         if self.start and self.start.image != self.image:
@@ -209,6 +289,44 @@ class Stage2(Stage2Recipe):
             raise ValueError("`text` and `heads` must be those of the stage-2 run that this one continues")
         return self
 
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        return tuple(self.target.split("+"))
+
+    @property
+    def parts(self) -> list["Stage1 | Stage2"]:
+        return [self]
+
+    @property
+    def keeps_encoder(self) -> bool:
+        """Whether photo embeddings stay as they were."""
+        return self.frozen and not self.adapt_statistics
+
+    @property
+    def can_cache(self) -> bool:
+        """Whether the image features of each step can be computed ahead."""
+        return self.keeps_encoder and bool(self.views and self.store_gib) and not self.heads.branch
+
+    def filled_in(self, meanings: Meanings, seed: int) -> Self:
+        return self.but(
+            seed=self.seed if self.imported else seed,
+            start=self.start and self.start.filled_in(meanings, seed),
+            target="+".join(_names(self.datasets, meanings)),
+            keep_shared=_names(self.keep_shared, meanings),
+        )
+
+    def __str__(self) -> str:
+        if self.imported:
+            return f"{self.imported.file.name}, trained elsewhere on {self.target}"
+        notes = [
+            self.loss,
+            "encoder frozen" if self.frozen else "encoder trained",
+            self.adapt_statistics and "its batch-norm statistics adapt",
+            self.keep_text and "stage 1's text tower",
+            self.heads.branch and f"a branch of {self.heads.branch} block(s)",
+        ]
+        return (f"{self.start}, then " if self.start else "") + _in_words(self, self.target, notes)
+
 
 class Joint(Settings):
     """Both stages' objectives at once on one trained encoder, each with the batches it would have had."""
@@ -217,6 +335,15 @@ class Joint(Settings):
     first: Stage1
     second: Stage2
     weight: PositiveFloat = 1.0  # on the losses of `second`
+
+    kind: ClassVar = "joint"
+    method: ClassVar = "joint"
+    start: ClassVar[None] = None
+    imported: ClassVar[None] = None
+    objective: ClassVar[None] = None
+    keeps_encoder: ClassVar = False
+    snapshots: ClassVar = 0
+    watches: ClassVar = 0
 
     @model_validator(mode="after")
     def _shares_one_encoder(self) -> Self:
@@ -228,53 +355,41 @@ class Joint(Settings):
             raise ValueError("joint training takes the stages' own objectives")
         return self
 
+    @property
+    def seed(self) -> int:
+        return self.first.seed
+
+    @property
+    def target(self) -> str:
+        return self.second.target
+
+    @property
+    def parts(self) -> list[Stage1 | Stage2]:
+        return [self.first, self.second]
+
+    def filled_in(self, meanings: Meanings, seed: int) -> Self:
+        """With this seed, and with data sets in place of their placeholders."""
+        first, second = (part.filled_in(meanings, seed) for part in self.parts)
+        return self.but(first=first, second=second)
+
+    def __str__(self) -> str:
+        return f"at once: {self.first} and {self.second}"
+
 
 Arm = Stage1 | Stage2 | Joint
 
 
-def lineage(arm: Arm) -> list[Arm]:
-    """The runs that `arm` builds on, first to last, and then `arm` itself."""
-    return [*lineage(arm.start), arm] if isinstance(arm, Stage2) and arm.start else [arm]
+def stages(arm: Arm) -> list[Stage1 | Stage2]:
+    """Every stage behind an arm's weights, first to last."""
+    return [*stages(arm.start), *arm.parts] if arm.start else arm.parts
 
 
-def parts(arm: Arm) -> list[Stage1 | Stage2]:
-    return [arm.first, arm.second] if isinstance(arm, Joint) else [arm]
+def _names(given: tuple[str, ...], meanings: Meanings) -> tuple[str, ...]:
+    return tuple(name for one in given for name in meanings.get(one, (one,)))
 
 
-def datasets_of(part: Stage1 | Stage2) -> tuple[str, ...]:
-    if isinstance(part, Stage2):
-        return tuple(part.target.split("+"))
-    return part.multi_camera + part.captioned + part.single_camera
-
-
-def is_frozen(arm: Arm) -> bool:
-    """Whether photo embeddings stay as they were."""
-    return isinstance(arm, Stage2) and arm.frozen and not arm.adapt_statistics
-
-
-def can_store(arm: Arm) -> bool:
-    """Whether the image features of each step can be computed ahead."""
-    return isinstance(arm, Stage2) and is_frozen(arm) and bool(arm.views) and not arm.heads.branch
-
-
-def imported_of(arm: Arm) -> Imported | None:
-    return arm.imported if isinstance(arm, Stage2) else None
-
-
-def target_of(arm: Arm) -> str | None:
-    last = parts(arm)[-1]
-    return last.target if isinstance(last, Stage2) else None
-
-
-def seed_of(arm: Arm) -> int:
-    return parts(arm)[0].seed
-
-
-def reseeded(arm: Arm, seed: int) -> Arm:
-    if imported_of(arm):
-        return arm
-    if isinstance(arm, Joint):
-        return arm.but(first={"seed": seed}, second={"seed": seed})
-    if isinstance(arm, Stage2) and arm.start:
-        return arm.but(seed=seed, start=reseeded(arm.start, seed))
-    return arm.but(seed=seed)
+def _in_words(arm: Stage1 | Stage2, data: str, notes: list[Any]) -> str:
+    said = ", ".join(
+        map(str, filter(None, [*notes, arm.objective, arm.keep_shared and "shared people kept"]))
+    )
+    return f"{arm.method} on {data}" + f" ({said})" * bool(said)

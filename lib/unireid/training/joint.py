@@ -1,16 +1,20 @@
 """Both objectives at once on one encoder: what the two stages are meant to avoid."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 from torch import Tensor
 
+from unireid.data.catalog import Catalog
+from unireid.data.loader import Batch
 from unireid.models.model import ReidModel
+from unireid.training.arms import Joint, Stage1
 from unireid.training.batches import PairBatches, Stage1Batches
-from unireid.training.loader import Batch
 from unireid.training.objective import Objective
 from unireid.training.stage1 import Stage1Objective
-from unireid.training.stage2 import Stage2Objective
+from unireid.training.stage2 import Stage2Objective, new_model
+from unireid.utils.errors import UserError
 
 
 class JointBatches:
@@ -31,7 +35,7 @@ class JointBatches:
             # The longer stage is in every step. It makes up the last epoch with a few batches more.
             total = steps if total == max(self.totals) else total
             if (done := step * total // steps) < (step + 1) * total // steps:
-                batch |= {stage + name: tensor for name, tensor in source[divmod(done, len(source))].items()}
+                batch |= _prefixed(source[divmod(done, len(source))], stage)
         return batch
 
 
@@ -49,6 +53,12 @@ class JointObjective(Objective):
                 self.model.add_module(name, part)
         self.first, self.second = first, second  # after `model`, so that they have the last word on modes
 
+    @classmethod
+    def build(cls, arm: Joint, catalog: Catalog, start: Any = None) -> Self:
+        first, second = Stage1Objective.build(arm.first, catalog), arm.second
+        pairs = catalog.training(dict.fromkeys(second.datasets), second.keep_shared)
+        return cls(first, Stage2Objective(second, pairs, new_model(second, first.online)), arm.weight)
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Every part keeps its own stage's rate, and the shared encoder takes stage 1's."""
         shared, own = set(self.first.online.parameters()), self.second.parameter_groups()
@@ -60,19 +70,57 @@ class JointObjective(Objective):
         return self.first.start_epoch(epoch) | self.second.start_epoch(epoch)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        terms: dict[str, Tensor] = {}
-        self._active = [
-            (stage, part)
-            for stage, part in (("1", self.first), ("2", self.second))
-            if f"{stage}person" in batch
-        ]
-        for stage, objective in self._active:
-            terms |= objective({name[1:]: tensor for name, tensor in batch.items() if name[0] == stage})
-        return terms
+        parts = {self.first: _part(batch, "1"), self.second: _part(batch, "2")}
+        self._active = [objective for objective, part in parts.items() if part]
+        return {name: term for each in self._active for name, term in each(parts[each]).items()}
 
     def weight(self, term: str) -> float:
         return self.second_weight if term in self.model.head_columns() else self.first.weight(term)
 
     def after_step(self) -> None:
-        for _, objective in self._active:
+        for objective in self._active:
             objective.after_step()
+
+
+class Rehearsal(Stage2Objective):
+    """Joint training from a finished stage 1: stage 2 trains the encoder, and the identity loss goes on.
+
+    Its terms are stage 2's, and `identity`. Each step adds half of a multi-camera batch of stage 1.
+    """
+
+    def setup(self, catalog: Catalog, weight: float = 1.0) -> None:
+        first = self.arm.start
+        if self.arm.frozen or not isinstance(first, Stage1):
+            raise UserError("Rehearsal needs a stage 2 that starts from a stage 1, with frozen=False.")
+        half = {"size": max(first.batch.people // 2, 2) * first.batch.per_person}
+        table = catalog.training(first.multi_camera, first.keep_shared)
+        self.identity = Stage1Objective(first.but(batch=half), table, None, self.model.image)
+        self.identity_weight = weight
+
+    def load(self, keys: Iterable[Any], method: str = "__getitem__") -> Iterator[Batch]:
+        pairs = super().load(keys := list(keys), method)
+        if not self.training:  # the noise pass
+            return pairs
+        both = zip(pairs, self.identity.load(keys), strict=True)
+        return (pair | _prefixed(photos, "identity_") for pair, photos in both)
+
+    def start_epoch(self, epoch: int) -> dict[str, float]:
+        return self.identity.start_epoch(epoch) | super().start_epoch(epoch)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        identity = self.identity.total(self.identity(_part(batch, "identity_")))
+        return {"identity": identity} | super().forward(batch)
+
+    def weight(self, term: str) -> float:
+        return self.identity_weight if term == "identity" else 1.0
+
+    def after_step(self) -> None:
+        self.identity.after_step()
+
+
+def _prefixed(batch: Batch, prefix: str) -> Batch:
+    return {prefix + name: tensor for name, tensor in batch.items()}
+
+
+def _part(batch: Batch, prefix: str) -> Batch:
+    return {name.removeprefix(prefix): tensor for name, tensor in batch.items() if name.startswith(prefix)}

@@ -1,5 +1,7 @@
 """The one training loop. What is learnt is up to the objective."""
 
+import math
+import pickle
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +12,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from unireid.data.loader import Batch
 from unireid.models.towers import ImageTower
-from unireid.training.loader import Batch
 from unireid.training.objective import Objective
-from unireid.training.progress import Progress
+from unireid.utils import distributed
+from unireid.utils.errors import DivergedError, UserError
+from unireid.utils.files import atomic_write, flush, stamped, unstamped
 
 # Losses are read, and a checkpoint may be written, only after so many steps: reading stalls a GPU.
-STRETCH = 20
+READ_EVERY = 20
+LOSS = "loss_"  # starts the name of each term's column in the history
 
 
 def train(
@@ -25,45 +30,45 @@ def train(
     *,
     label: str = "training",
     save_after: float = 0.0,
-    watch: Callable[[int], dict[str, float]] | None = None,
+    validate: Callable[[int], dict[str, float]] | None = None,
     workers: int = 0,
     compiled: bool = False,
 ) -> pd.DataFrame:
     """Train to the last step, carrying on from `checkpoint` if there is one. Returns a row per step.
 
     Checkpoints are at least `save_after` seconds apart.
-    `watch` is called after each epoch with its number, and what it returns joins that epoch's last row.
+    `validate` is called after each epoch with its number, and what it returns joins that epoch's last row.
     """
-    arm, team, steps = objective.arm, objective.team, len(objective.batches)
+    arm, steps = objective.arm, len(objective.batches)
     _set_up(objective, workers, compiled)
     optimiser = arm.optimiser.build(objective.parameter_groups())
     progress = Progress(checkpoint, objective, optimiser)
     objective.prepare(checkpoint.parent)
     done, next_save = len(progress.history), time.monotonic() + save_after
-    shown = {"desc": label, "unit": "step", "mininterval": 2, "disable": not team.leads}
+    shown = {"desc": label, "unit": "step", "mininterval": 2, "disable": not distributed.is_main()}
     with tqdm(total=arm.epochs * steps, initial=done, **shown) as bar:
         for epoch in range(done // steps, arm.epochs):
             objective.train()
             if not (first := len(progress.history) % steps):
-                _seed(arm.seed, epoch, steps, team.rank)
+                _seed(arm.seed, epoch, steps, distributed.rank())
                 progress.notes = {"epoch": epoch + 1, **objective.start_epoch(epoch)}
             for step, batch in enumerate(objective.load((epoch, i) for i in range(first, steps)), first):
-                if step % STRETCH == 0:
-                    _seed(arm.seed, epoch, step, team.rank)
+                if step % READ_EVERY == 0:
+                    _seed(arm.seed, epoch, step, distributed.rank())
                 factor = arm.optimiser.rate_factor(epoch + step / steps, arm.epochs)
                 pictures = sum(len(labels) for name, labels in batch.items() if name.endswith("person"))
                 progress.unread.append((take_step(objective, optimiser, batch, factor), pictures))
                 bar.update()
-                if (step + 1) % STRETCH and step + 1 < steps:
+                if (step + 1) % READ_EVERY and step + 1 < steps:
                     continue
                 progress.read()
-                team.share_statistics(objective)
+                distributed.broadcast_statistics(objective)
                 if step + 1 == steps:
                     progress.require_finite_weights()
                     if objective.model.text:
                         objective.model.text.steady_neck()
-                    progress.history[-1] |= watch(epoch + 1) if watch else {}
-                if team.agreed(time.monotonic() >= next_save):
+                    progress.history[-1] |= validate(epoch + 1) if validate else {}
+                if distributed.broadcast(time.monotonic() >= next_save):
                     seconds = progress.save()
                     # A large model saves less often, so that saving takes a twentieth of the time at most.
                     next_save = time.monotonic() + (save_after and max(save_after, 20 * seconds))
@@ -81,14 +86,14 @@ def take_step(
     optimiser.zero_grad()
     terms = objective(batch)
     objective.backward(terms)
-    objective.team.average_gradients(objective)
+    distributed.average_gradients(objective)
     optimiser.step()
     objective.after_step()
     return {name: term.detach() for name, term in terms.items()}
 
 
 def _set_up(objective: Objective, workers: int, compiled: bool) -> None:
-    objective.team.synchronise_batch_norm(objective, objective.model.device)
+    distributed.sync_batch_norm(objective, objective.model.device)
     objective.train()
     for loader in objective.loaders:
         loader.workers = workers
@@ -103,3 +108,60 @@ def _set_up(objective: Objective, workers: int, compiled: bool) -> None:
 def _seed(*place: int) -> None:
     """Seeding wherever a run can resume spares the checkpoint any random state."""
     torch.manual_seed(int(np.random.default_rng(place).integers(2**32)))
+
+
+class Progress:
+    """How far a run has come: its log, and the checkpoint from which it can carry on."""
+
+    def __init__(self, checkpoint: Path, objective: Objective, optimiser: torch.optim.Optimizer) -> None:
+        """Loads the checkpoint, if there is one."""
+        self.checkpoint, self.objective, self.optimiser = checkpoint, objective, optimiser
+        self.history: list[dict[str, float]] = []  # a row per step
+        self.notes: dict[str, float] = {}  # of this epoch, for each of its rows
+        # Of the latest steps: the terms, which are still on the device, and the number of pictures.
+        self.unread: list[tuple[dict[str, Tensor], int]] = []
+        if distributed.broadcast(checkpoint.exists()):
+            self._restore()
+
+    def read(self) -> None:
+        values = iter(torch.stack([term for terms, _ in self.unread for term in terms.values()]).tolist())
+        for terms, pictures in self.unread:
+            losses = {name: next(values) for name in terms}
+            if broken := [name for name in losses if not math.isfinite(losses[name])]:
+                self._stop(len(self.history) + 1, ", ".join(broken))
+            logged = {"pictures": pictures} | {LOSS + name: value for name, value in losses.items()}
+            self.history.append({"step": len(self.history) + 1, **self.notes, **logged})
+        self.unread.clear()
+
+    def require_finite_weights(self) -> None:
+        weights = filter(torch.is_tensor, self.objective.state_dict().values())
+        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+            self._stop(len(self.history), "a weight")
+
+    def save(self) -> float:
+        """The last checkpoint stays until the new one is whole. Returns the seconds that it took."""
+        began = time.monotonic()
+        self.require_finite_weights()
+        if distributed.is_main():
+            state = {"objective": self.objective.state_dict(), "optimiser": self.optimiser.state_dict()}
+            log = {"history": self.history, "notes": self.notes}
+            with atomic_write(self.checkpoint) as draft:
+                torch.save(stamped("checkpoint", state | log), draft)
+                flush(draft)
+        return time.monotonic() - began
+
+    def _restore(self) -> None:
+        path = self.checkpoint
+        try:
+            state = unstamped("checkpoint", torch.load(path, map_location="cpu", weights_only=True), path)
+            self.objective.load_state_dict(state["objective"])
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise UserError(
+                f"Cannot resume from {path}; delete it to start this run again. {error}"
+            ) from None
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.history, self.notes = state["history"], state["notes"]
+
+    def _stop(self, step: int, what: str) -> None:
+        kept = f"The last good checkpoint is {self.checkpoint}. " if self.checkpoint.exists() else ""
+        raise DivergedError(f"Not finite at step {step}: {what}. {kept}Try lower learning rates.")

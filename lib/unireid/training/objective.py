@@ -1,6 +1,6 @@
-"""What the loop trains. A subclass says what is learnt."""
+"""What the loop trains. A subclass says what is learnt; precision and processes are dealt with here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from unireid.data.catalog import Catalog
-from unireid.hardware import autocast
+from unireid.data.loader import Batch, Loader
 from unireid.models.model import ReidModel
+from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1, Stage2
-from unireid.training.loader import Batch, Loader
-from unireid.training.team import current_team
+from unireid.utils.devices import autocast
+from unireid.utils.distributed import all_gather
 
 
 class Objective(nn.Module):
@@ -22,10 +23,6 @@ class Objective(nn.Module):
     arm: Stage1 | Stage2  # gives the loop its epochs, optimiser and seed
     model: ReidModel  # what the run leaves behind
     batches: Any  # picklable; len() is the steps in an epoch, and [epoch, step] is always the same batch
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.team = current_team()
 
     def setup(self, catalog: Catalog) -> None:
         """For a subclass to add its parts. Further arguments are the settings that `custom` was given."""
@@ -54,12 +51,24 @@ class Objective(nn.Module):
     def after_step(self) -> None:
         """Work that follows the optimiser's update."""
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return self.arm.optimiser.groups(self)
+
     def autocast(self) -> torch.autocast:
         """The context in which to call a tower."""
         return autocast(self.model.device, self.arm.precision)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.arm.optimiser.groups(self)
+    def encode(self, encoder: Callable[[Tensor], dict[str, Tensor]], shard: Tensor, count: int) -> Batch:
+        """What `encoder` makes of the whole batch of `count` rows, of which this process has a shard."""
+        with self.autocast():
+            return {name: all_gather(rows, count) for name, rows in encoder(shard).items()}
+
+    def embed(self, tower: ImageTower, *parts: tuple[Tensor, Tensor]) -> list[Tensor]:
+        """The pooled features of each (pixels, labels). All go in one pass, so batch norm sees the mix."""
+        with self.autocast():
+            pooled = tower(torch.cat([pixels for pixels, _ in parts])).pooled
+        shards = pooled.split([len(pixels) for pixels, _ in parts])
+        return [all_gather(shard, len(labels)) for shard, (_, labels) in zip(shards, parts, strict=True)]
 
     @cached_property
     def loader(self) -> Loader:

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
 from unireid.models.towers import Branch, ImageTower, TextTower
-from unireid.settings import Settings
+from unireid.utils.settings import Settings
 
 
 class Optimiser(Settings):

@@ -1,26 +1,30 @@
 """Stage 1, after ReText: learn identity, with captions as a side signal. A reconstruction."""
 
 import copy
+from collections.abc import Iterator
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import normalize
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from unireid.data.augment import PAD
+from unireid.data.catalog import Catalog
+from unireid.data.loader import Batch
 from unireid.data.sampling import a_few_of_each
-from unireid.hardware import send
 from unireid.losses import identity
-from unireid.models.decoder import PatchDecoder
-from unireid.models.features import Features
+from unireid.models.heads import PatchDecoder
 from unireid.models.model import ReidModel, evaluating
 from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1
-from unireid.training.batches import CENTROIDS, Stage1Batches, chance, in_batches
-from unireid.training.centroids import Centroids
-from unireid.training.loader import Batch
+from unireid.training.batches import CENTROIDS, Stage1Batches, in_batches, rng_for
 from unireid.training.objective import Objective
+from unireid.utils.devices import send
+from unireid.utils.distributed import all_gather, world_size
 
 PASS_BATCH = 128  # for each process, where pictures are only embedded
 
@@ -31,69 +35,50 @@ class Stage1Objective(Objective):
     arm: Stage1
 
     def __init__(
-        self,
-        arm: Stage1,
-        multi_camera: pd.DataFrame,
-        captioned: pd.DataFrame | None,
-        online: ImageTower | None = None,
+        self, arm: Stage1, table: pd.DataFrame, side: pd.DataFrame | None, online: ImageTower | None = None
     ) -> None:
-        """`online` is a tower to carry on with, in place of a new one."""
+        """`table` is the multi-camera data, `side` the captioned, and `online` a tower to carry on with."""
         super().__init__()
-        self.arm, weights = arm, arm.weights
-        reads_text = captioned is not None and bool(weights.matching or weights.reconstruction)
-        if not (reads_text or weights.structure):
-            captioned = None
-        heads = HeadSpec(shared_dim=None if captioned is None else arm.shared_dim, token_dim=0)
-        self.model = model = ReidModel(
-            ModelSpec(image=arm.image, text=arm.text if reads_text else None, heads=heads),
-            copy.deepcopy(online),
-        )
+        self.arm, reads_text = arm, side is not None and arm.reads_captions
+        side = side if reads_text or arm.weights.structure else None
+        heads = HeadSpec(shared_dim=None if side is None else arm.shared_dim, token_dim=0)
+        spec = ModelSpec(image=arm.image, text=arm.text if reads_text else None, heads=heads)
+        self.model = model = ReidModel(spec, copy.deepcopy(online))
         self.online = online or copy.deepcopy(model.image)
         model.image.requires_grad_(False)
-        self.batches = Stage1Batches(
-            arm, multi_camera, captioned, model.text.tokenizer if model.text else None
-        )
+        self.batches = Stage1Batches(arm, table, side, model.text.tokenizer if model.text else None)
         self.centroids = Centroids(self.batches.sampler.person, self.batches.sampler.camera, model.image.dim)
-        if reads_text and weights.reconstruction:
-            shape = arm.reconstruction
-            self.decoder = PatchDecoder(
-                arm.image, model.image.dim, model.shared_dim, shape.width, shape.layers
-            )
+        if reads_text and arm.weights.reconstruction:
+            shape = arm.reconstruction.width, arm.reconstruction.layers
+            self.decoder = PatchDecoder(arm.image, model.image.dim, model.shared_dim, *shape)
+
+    @classmethod
+    def build(cls, arm: Stage1, catalog: Catalog, start: Any = None) -> Self:
+        side = arm.captioned or arm.single_camera
+        table = catalog.training(arm.multi_camera, arm.keep_shared)
+        return cls(arm, table, catalog.training(side, arm.keep_shared) if side else None)
 
     def start_epoch(self, epoch: int) -> dict[str, float]:
-        if epoch == 0 or not self.arm.centroid_update:
-            self._recompute_centroids(epoch)
+        """Recomputes the centroids, in train mode and shuffled, like the batches that they will meet."""
+        arm, centroid_of = self.arm, self.centroids.camera_row.cpu().numpy()
+        if epoch == 0 or not arm.centroid_update:
+            rows = a_few_of_each(centroid_of, arm.centroid_pictures, rng_for(arm.seed, CENTROIDS, epoch))
+            self.centroids.clear()
+            for block, embeddings in self.momentum_pass(rows, "images.clean"):
+                self.centroids.add(block, embeddings)
         return {}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        size, person, gathered = len(batch["pixels"]), batch["person"], self.team.gathered
-        with self.autocast():
-            # One pass for both parts, so that batch norm sees the mix.
-            online = self.online(
-                torch.cat([batch[part] for part in ("pixels", "side_pixels") if part in batch])
-            )
-            with torch.no_grad():
-                momentum = gathered(self.model.image(batch["clean"]).pooled, len(person))
-        self._latest = batch["rows"], momentum
-        terms = self._identity_terms(gathered(online.pooled[:size], len(person)), momentum, person)
-        if "side_pixels" in batch:
-            terms |= self.side_terms(gathered(online.pooled[size:], len(batch["side_person"])), batch)
-        return terms
+        person = batch["person"]
+        side = [(batch["side_pixels"], batch["side_person"])] if "side_pixels" in batch else []
+        online, *side_online = self.embed(self.online, (batch["pixels"], person), *side)
+        with torch.no_grad():
+            (momentum,) = self.embed(self.model.image, (batch["clean"], person))
+        self.latest = batch["rows"], momentum
+        terms = self.identity_terms(online, momentum, person)
+        return terms | self.caption_terms(side_online[0], batch) if side else terms
 
-    def weight(self, term: str) -> float:
-        is_triplet = term == "matching" and self.arm.loss.is_triplet
-        factor = (self.arm.triplet_factor or self.arm.loss.scale) if is_triplet else 1
-        return factor * getattr(self.arm.weights, term, 1.0)
-
-    @torch.no_grad()
-    def after_step(self) -> None:
-        # Parameters only: the average keeps batch-norm statistics of its own, from clean pictures.
-        follow = get_ema_multi_avg_fn(self.arm.momentum)
-        follow(list(self.model.image.parameters()), list(self.online.parameters()), None)
-        if self.arm.centroid_update:
-            self.centroids.move(*self._latest, self.arm.centroid_update)
-
-    def _identity_terms(self, online: Tensor, momentum: Tensor, person: Tensor) -> dict[str, Tensor]:
+    def identity_terms(self, online: Tensor, momentum: Tensor, person: Tensor) -> dict[str, Tensor]:
         arm, tau, centroids = self.arm, self.arm.temperatures, self.centroids
         terms = {
             "instance": lambda: identity.instance(online, momentum, person, tau=tau.instance),
@@ -107,29 +92,27 @@ class Stage1Objective(Objective):
         }
         return {name: term().mean() for name, term in terms.items() if getattr(arm.weights, name)}
 
-    def side_terms(self, online: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def caption_terms(self, online: Tensor, batch: Batch) -> dict[str, Tensor]:
         """The losses on the captioned part of a batch."""
         arm, image, person, terms = self.arm, self.model.projection(online), batch["side_person"], {}
         if self.model.text:
             with self.autocast():
-                captions = self.team.mine(batch["captions"])
-                text = self.model.text(captions, groups=2)
+                text = self.model.text(batch["captions"])
         if arm.weights.matching:
-            terms["matching"] = arm.loss(image, self.team.gathered(text.pooled, len(person)), person).mean()
+            terms["matching"] = arm.loss(image, all_gather(text.pooled, len(person)), person).mean()
         if arm.weights.structure:
             terms["structure"] = identity.structure(image, person, tau=arm.temperatures.structure).mean()
         if "visible" in batch:
-            errors = self._reconstruction(batch["side_pixels"], batch["visible"], text, captions)
-            terms["reconstruction"] = self.team.gathered(errors, len(person)).mean()
+            terms["reconstruction"] = all_gather(self.reconstruction(batch, text.tokens), len(person)).mean()
         return terms
 
-    def _reconstruction(self, pixels: Tensor, visible: Tensor, text: Features, captions: Tensor) -> Tensor:
+    def reconstruction(self, batch: Batch, words: Tensor) -> Tensor:
         """Paint the hidden patches; be right in the pixels, and in the eyes of the momentum encoder."""
-        judge = self.model.image
+        judge, pixels, visible = self.model.image, batch["side_pixels"], batch["visible"]
         hidden = ~judge.pixel_mask(visible)
         with self.autocast():
-            padding = send(captions[:, : text.tokens.shape[1]] == PAD, pixels.device)
-            painted = self.decoder(self.online(pixels, visible).tokens, text.tokens, padding).float()
+            padding = send(batch["captions"][:, : words.shape[1]] == PAD, pixels.device)
+            painted = self.decoder(self.online(pixels, visible).tokens, words, padding).float()
             painted = torch.where(hidden, painted * judge.std + judge.mean, pixels)
             with evaluating(judge, gradients=True):
                 seen, original = judge(painted).pooled, judge(pixels).pooled
@@ -137,13 +120,57 @@ class Stage1Objective(Objective):
         pixel_error = squares.sum(dim=(1, 2)) / hidden.sum(dim=(1, 2, 3)).clamp(min=1)
         return pixel_error + 1 - torch.cosine_similarity(seen, original)
 
+    def weight(self, term: str) -> float:
+        is_triplet = term == "matching" and self.arm.loss.is_triplet
+        factor = (self.arm.triplet_factor or self.arm.loss.scale) if is_triplet else 1
+        return factor * getattr(self.arm.weights, term, 1.0)
+
     @torch.no_grad()
-    def _recompute_centroids(self, epoch: int) -> None:
-        """In train mode and shuffled, like the batches that the centroids will be compared with."""
-        arm, centroid_of = self.arm, self.centroids.camera_row.cpu().numpy()
-        rows = a_few_of_each(centroid_of, arm.centroid_pictures, chance(arm.seed, CENTROIDS, epoch))
-        self.centroids.clear()
-        for batch in self.load(in_batches(rows, PASS_BATCH * self.team.size), "photos.plain"):
-            with self.autocast():
-                embeddings = self.model.image(batch["clean"]).pooled
-            self.centroids.add(batch["rows"], self.team.gathered(embeddings, len(batch["rows"])))
+    def after_step(self) -> None:
+        # Parameters only: the average keeps batch-norm statistics of its own, from clean pictures.
+        follow = get_ema_multi_avg_fn(self.arm.momentum)
+        follow(list(self.model.image.parameters()), list(self.online.parameters()), None)
+        if self.arm.centroid_update:
+            self.centroids.move(*self.latest, self.arm.centroid_update)
+
+    @torch.no_grad()
+    def momentum_pass(self, rows: np.ndarray, method: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of these rows, each with the momentum encoder's embeddings of its clean pictures."""
+        for batch in self.load(in_batches(rows, PASS_BATCH * world_size()), method):
+            yield batch["rows"], self.embed(self.model.image, (batch["clean"], batch["rows"]))[0]
+
+
+class Centroids(nn.Module):
+    """Each person's mean embedding, over all cameras and in each one."""
+
+    people: Tensor  # [person, dim]
+    cameras: Tensor  # [(person, camera), dim]
+    owner: Tensor  # the person of each camera centroid
+    camera_row: Tensor  # the camera centroid of each picture
+
+    def __init__(self, person: np.ndarray, camera: np.ndarray, dim: int) -> None:
+        super().__init__()
+        cameras = camera.max() + 1
+        pairs, camera_row = np.unique(person * cameras + camera, return_inverse=True)
+        self.register_buffer("people", torch.zeros(person.max() + 1, dim))
+        self.register_buffer("cameras", torch.zeros(len(pairs), dim))
+        self.register_buffer("owner", torch.tensor(pairs // cameras), persistent=False)
+        self.register_buffer("camera_row", torch.tensor(camera_row), persistent=False)
+
+    def clear(self) -> None:
+        self.people.zero_()
+        self.cameras.zero_()
+
+    def add(self, rows: Tensor, embeddings: Tensor) -> None:
+        """Sum pictures into their centroids. The losses use cosines, so a sum serves as a mean."""
+        for table, index in self._places(rows):
+            table.index_add_(0, index, normalize(embeddings, dim=1))
+
+    def move(self, rows: Tensor, embeddings: Tensor, share: float) -> None:
+        """Move the centroids of these pictures part of the way to their mean."""
+        for table, index in self._places(rows):
+            means = normalize((index[:, None] == index).to(embeddings) @ normalize(embeddings, dim=1), dim=1)
+            table[index] = normalize(table[index], dim=1).lerp(means, share)
+
+    def _places(self, rows: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(self.people, self.owner[self.camera_row[rows]]), (self.cameras, self.camera_row[rows])]

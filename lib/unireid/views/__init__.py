@@ -1,29 +1,22 @@
 """Figures. Each function returns a matplotlib figure, which `Study.show` displays and saves."""
 
-from unireid.views.charts import bars, bars_both_ways, during_stage2, losses, tradeoff
-from unireid.views.circle import ToyControls, toy_animation, toys
-from unireid.views.conflict import conflict_along, conflict_by_layer, frontier
-from unireid.views.pictures import contact_sheet, people, ranked
-from unireid.views.similarity import pair_similarities, similarity_histograms
-from unireid.views.spaces import joint_umap, photo_umap
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "ToyControls",
-    "bars",
-    "bars_both_ways",
-    "conflict_along",
-    "conflict_by_layer",
-    "contact_sheet",
-    "during_stage2",
-    "frontier",
-    "joint_umap",
-    "losses",
-    "pair_similarities",
-    "people",
-    "photo_umap",
-    "ranked",
-    "similarity_histograms",
-    "toy_animation",
-    "toys",
-    "tradeoff",
-]
+_MODULES = {
+    "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff"],
+    "circle": ["ToyControls", "toy_animation", "toys"],
+    "conflict": ["conflict_along", "conflict_by_layer", "frontier"],
+    "pictures": ["contact_sheet", "people", "ranked"],
+    "similarity": ["pair_similarities", "similarity_histograms"],
+    "spaces": ["joint_umap", "photo_umap"],
+}
+__all__ = [name for names in _MODULES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that training needs neither matplotlib nor Jupyter.
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

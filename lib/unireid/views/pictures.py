@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from unireid.data.benchmarks import Benchmark, viewpoints
-from unireid.data.pictures import read_picture
-from unireid.errors import UserError
-from unireid.files import printable
+from unireid.data.images import read_image
 from unireid.models.model import ReidModel
+from unireid.utils.errors import UserError, printable
 from unireid.views.style import BLUE, ORANGE, WIDTH, styled
 
 HEIGHT, STEP, GAP = 128, 72, 8  # pixels: a picture's height, and its width with the gap that follows it
@@ -100,7 +99,7 @@ def contact_sheet(found: pd.DataFrame, title: str = "") -> Figure:
 def _strip(axes: Axes, paths: list[str], slots: int) -> None:
     sheet = np.full((HEIGHT, slots * STEP, 3), 255, dtype=np.uint8)
     for place, path in enumerate(paths):
-        sheet[:, place * STEP : (place + 1) * STEP - GAP] = read_picture(path, (HEIGHT, STEP - GAP))
+        sheet[:, place * STEP : (place + 1) * STEP - GAP] = read_image(path, (HEIGHT, STEP - GAP))
     axes.imshow(sheet)
     axes.set(xticks=[], yticks=[], frame_on=False)
 

@@ -1,1 +1,131 @@
-"""Simulated people, for a study that needs no download."""
+"""The simulated world: sites with their own cameras and people, and data sets drawn from them.
+
+Two sets that draw on one site share people under different file names, as the real ones do.
+"""
+
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from tqdm import tqdm
+
+from unireid.data.simulation.drawing import Camera, invent_camera, photograph
+from unireid.data.simulation.people import Person, describe, in_shadows, invent_look, invent_person, traits
+from unireid.utils.digests import digest
+from unireid.utils.files import atomic_write
+from unireid.utils.settings import Settings, Share
+
+DRAWING = 2  # Raise it when the same settings come to give other pictures or captions. A test holds them.
+SimulatedName = Annotated[str, Field(pattern=r"^sim_\w+$")]  # never a real data set's name
+
+
+class Site(Settings):
+    """A domain."""
+
+    cameras: PositiveInt
+    harshness: Share
+
+
+class SimulatedSet(Settings):
+    people: dict[Annotated[str, Field(pattern=r"^\w+$")], PositiveInt]  # how many from each site
+    first: NonNegativeInt = 0  # the number of its first person at each site
+    pictures: PositiveInt  # of each person
+    cameras: PositiveInt = 1  # that see each person, at most
+    captions: NonNegativeInt = 0  # of each picture
+    detail: Share = 0.6
+    noise: Share = (
+        0.0  # a tracker's faults: the share of people split in two, and twice that of stray pictures
+    )
+    change: Share | None = None  # in place of the world's. Such sets are the stops of its dial
+    val: NonNegativeInt = 0  # people
+    test: NonNegativeInt = 0  # people; without captions their pictures form a query and a gallery
+
+
+class World(Settings):
+    seed: NonNegativeInt = 0  # its own, so that training seeds share one test set
+    change: Share = 0.7  # how freely bags, umbrellas and open jackets vary between a person's pictures
+    shadows: NonNegativeFloat = 0  # how far each colour strays between pictures, in levels out of 255
+    sites: dict[str, Site]
+    sets: dict[SimulatedName, SimulatedSet]
+
+    @model_validator(mode="after")
+    def _known_sites(self) -> Self:
+        if unknown := {site for spec in self.sets.values() for site in spec.people} - set(self.sites):
+            raise ValueError(f"there is no site {', '.join(sorted(unknown))}")
+        return self
+
+    @property
+    def dial(self) -> dict[str, float]:
+        """By set, how much appearance changes in it."""
+        return {name: spec.change for name, spec in self.sets.items() if spec.change is not None}
+
+    def folder(self, name: str, parent: Path) -> Path:
+        sites = {site: self.sites[site].model_dump() for site in self.sets[name].people}
+        recipe = [self.seed, self.change, self.shadows, sites, self.sets[name].model_dump(), DRAWING]
+        return parent / f"{name}-{digest(recipe)}"
+
+    def labels(self, name: str, parent: Path) -> Path:
+        """Draws the set under `parent` on first use: pictures, and a CSV like any user's, with traits too."""
+        folder = self.folder(name, parent)
+        parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(parent / f".{name}.lock"):
+            if not folder.exists():
+                with atomic_write(folder) as draft:
+                    draft.mkdir()
+                    pd.DataFrame(self._draw(name, draft)).to_csv(draft / "labels.csv", index=False)
+        return folder / "labels.csv"
+
+    def _draw(self, name: str, folder: Path) -> Iterator[dict[str, Any]]:
+        spec = self.sets[name]
+        people = [(site, spec.first + n) for site in sorted(spec.people) for n in range(spec.people[site])]
+        cameras = {site: self._cameras(site) for site in spec.people}
+        last_seen: dict[tuple[str, int], tuple[Person, np.ndarray]] = {}
+        stream = "dial" if name in self.dial else name  # Its stops share their split and cameras.
+        places = self._rng(stream, "split").permutation(len(people))
+        for (site, number), place in zip(
+            tqdm(people, f"drawing {name}", unit="person", mininterval=2), places, strict=True
+        ):
+            rng = self._rng(stream, site, number)
+            seen_by = rng.permutation(len(cameras[site]))[: spec.cameras]
+            split = "test" if place < spec.test else "val" if place < spec.test + spec.val else "train"
+            broken_from = spec.pictures // 2 if rng.random() < spec.noise else spec.pictures
+            own = self._resident(site, number)
+            for picture in range(spec.pictures):
+                camera = seen_by[picture % len(seen_by)]
+                person, habit = own
+                if rng.random() < spec.noise / 2:  # The tracker jumps to the one who passed before.
+                    person, habit = last_seen.get((site, camera), own)
+                look = invent_look(person, habit, self.dial.get(name, self.change), rng)
+                row = {
+                    "path": f"{place:05d}_{picture:02d}.jpg",
+                    "identity": f"{site}/{number}{'b' * (picture >= broken_from)}",
+                    "camera": f"{site}/{camera}",
+                    "split": ("query" if picture < 2 else "gallery")
+                    if split == "test" and not spec.captions
+                    else split,
+                    **traits(person, look),
+                }
+                photo = photograph(in_shadows(person, self.shadows, rng), look, cameras[site][camera], rng)
+                photo.save(folder / row["path"], quality=92)
+                for caption in [describe(person, look, spec.detail, rng) for _ in range(spec.captions)] or [
+                    ""
+                ]:
+                    yield row | {"caption": caption}
+            last_seen[site, seen_by[0]] = own
+
+    def _resident(self, site: str, number: int) -> tuple[Person, np.ndarray]:
+        """A person and their habits: the same in every set."""
+        rng = self._rng(site, number)
+        return invent_person(rng), rng.random(3)
+
+    def _cameras(self, site: str) -> list[Camera]:
+        rng = self._rng(site, "cameras")
+        return [invent_camera(self.sites[site].harshness, rng) for _ in range(self.sites[site].cameras)]
+
+    def _rng(self, *place: str | int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *(zlib.crc32(str(part).encode()) for part in place)])

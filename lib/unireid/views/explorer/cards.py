@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from unireid.data.pictures import read_picture
-from unireid.errors import UserError
+from unireid.data.images import read_image
 from unireid.search import SIMULATED
+from unireid.utils.errors import UserError
 from unireid.views.explorer.kept import kept_patches, kept_words
 from unireid.views.explorer.points import Points
 from unireid.views.explorer.scene import Scene
@@ -66,9 +66,9 @@ def _strip(space: Space, query: Query, ranking: Ranking, notes: list[str]) -> st
         text, source = (query, found[0]["path"]) if isinstance(query, str) else ("", BytesIO(query))
     if isinstance(query, bytes) and model.spec.simulated:
         notes.append(SIMULATED)
-    picture = read_picture(source, SIZE)
+    picture = read_image(source, SIZE)
     if model.spec.heads.token_dim:
-        cells = Image.fromarray(kept_patches(model, read_picture(source, model.spec.image.size)))
+        cells = Image.fromarray(kept_patches(model, read_image(source, model.spec.image.size)))
         is_kept = np.asarray(cells.resize(SIZE[::-1], Image.Resampling.NEAREST))
         picture = np.where(is_kept[..., None], picture, picture // 4)
         room = model.kept(model.text_tower.spec.context - 2)
@@ -90,7 +90,7 @@ def _as_address(picture: np.ndarray) -> str:
 
 def _thumbnail(path: str) -> str:
     try:
-        return _as_address(read_picture(path, SIZE))
+        return _as_address(read_image(path, SIZE))
     except UserError:  # It has gone since it was embedded, and the page shows its name.
         return "data:,"
 

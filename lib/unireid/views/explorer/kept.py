@@ -3,14 +3,18 @@
 import numpy as np
 import torch
 
-from unireid.data.pictures import as_batch
+from unireid.data.images import as_batch
 from unireid.models.model import ReidModel, evaluating
 
 
 def kept_patches(model: ReidModel, picture: np.ndarray) -> np.ndarray:
     """True or false for each cell of the tower's grid."""
     with evaluating(model):
-        attention = model.look(as_batch(np.stack([picture])).to(model.device))[0].attention[0].cpu()
+        attention = (
+            model.image_features(as_batch(np.stack([picture])).to(model.device), ["t2i"])["t2i"]
+            .attention[0]
+            .cpu()
+        )
     cells, (height, width) = len(attention), picture.shape[:2]
     # A CNN's grid follows from its stride, which only the number of cells gives away.
     divisors = (rows for rows in range(1, cells + 1) if cells % rows == 0)

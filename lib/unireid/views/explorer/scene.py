@@ -16,15 +16,15 @@ from torch import Tensor
 
 from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
-from unireid.files import FORMATS, digest, replacing, source_digest
 from unireid.models.model import ReidModel
-from unireid.models.storage import load
-from unireid.search import model_digest
+from unireid.models.storage import load, model_digest
+from unireid.utils.digests import digest, source_digest
+from unireid.utils.files import FORMATS, atomic_write
 from unireid.views.explorer.layouts import lay_out
 from unireid.views.explorer.points import Points
 from unireid.views.explorer.space import Space, vectors_of
 
-VECTOR_CODE = source_digest("views/explorer/space.py", "models/model.py", "data/pictures.py", "metrics.py")
+VECTOR_CODE = source_digest("views/explorer/space.py", "models/model.py", "data/images.py", "metrics.py")
 LAYOUT_CODE = source_digest("views/explorer/layouts.py", "views/spaces.py")
 
 
@@ -57,7 +57,7 @@ class Scene(NamedTuple):
             part = pa.Table.from_pandas(table, preserve_index=False)
             tables.append(part.append_column("embedding", embeddings.cast(pa.large_list(pa.float32()))))
         stamp = {"format": "points", "version": str(FORMATS["points"])}
-        with replacing(file) as draft:
+        with atomic_write(file) as draft:
             parquet.write_table(pa.concat_tables(tables).replace_schema_metadata(stamp), draft)
 
 
@@ -100,6 +100,6 @@ class Atlas:
             return load_file(file)
         except (OSError, SafetensorError):  # not there yet, or damaged
             tensors = make()
-        with replacing(file) as draft:
+        with atomic_write(file) as draft:
             save_file(tensors, draft)
         return tensors

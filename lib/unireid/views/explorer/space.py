@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unireid.data.benchmarks import Benchmark, viewpoints
-from unireid.data.pictures import as_batch, read_picture
-from unireid.errors import UserError
-from unireid.metrics import evaluate
+from unireid.data.benchmarks import Benchmark
 from unireid.models.model import ReidModel
 from unireid.search import embed_description, embed_pictures
+from unireid.utils.errors import UserError
 from unireid.views.explorer.points import Points
 
 Query = int | str | bytes  # one of the points, a description, or the content of a picture file
@@ -62,8 +60,7 @@ class Space:
         if isinstance(query, str):
             task, vector = "t2i", torch.from_numpy(embed_description(self.model, query))
         else:
-            pixels = as_batch(np.stack([read_picture(BytesIO(query), self.model.spec.image.size)]))
-            task, vector = "i2i", self.model.embed_pixels(pixels)["i2i"]
+            task, vector = "i2i", torch.from_numpy(self.model.embed_images([BytesIO(query)]))
         cosines = (self.vectors[task] @ vector[0]).numpy()
         kin = points.is_caption if task == self.task == "t2i" else ~points.is_caption
         found = _best(cosines, points.in_gallery, TOP)
@@ -85,10 +82,8 @@ def vectors_of(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
             vectors["t2i"][len(gallery) :] = torch.from_numpy(model.embed_texts(query["caption"]))
     ap = torch.full([len(gallery) + len(query)], torch.nan)
     if task in vectors and benchmark.is_scorable:
-        cameras = [viewpoints(query), viewpoints(gallery)] if task == "i2i" else []
         found, asked = vectors[task].split([len(gallery), len(query)])
-        scores = evaluate(asked, found, query["identity"], gallery["identity"], *cameras)
-        ap[len(gallery) :] = torch.from_numpy(scores.ap)
+        ap[len(gallery) :] = torch.from_numpy(benchmark.evaluate(asked, found).ap)
     return vectors | {"ap": ap}
 
 

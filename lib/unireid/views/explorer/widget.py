@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from unireid.data.benchmarks import Benchmark
-from unireid.errors import UserError
+from unireid.utils.errors import UserError
 from unireid.views.explorer import cards, colours, layouts
 from unireid.views.explorer.plot import HEIGHT, Plot
 from unireid.views.explorer.scene import Atlas, Scene

@@ -1,0 +1,1 @@
+"""`unireid study`: finds the notebooks, plans them, executes them headless, and writes the report."""

@@ -1,0 +1,63 @@
+"""One offline page: the scorecard, then each executed notebook without its code."""
+
+from html import unescape
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import nbformat
+import pandas as pd
+from markupsafe import Markup
+from nbconvert.filters.markdown_mistune import markdown2html_mistune
+
+from unireid.batch.notebooks import NUMBERED
+from unireid.study import scorecard
+from unireid.study.workspace import StudyFolder
+from unireid.utils.digests import revision
+from unireid.views.display import as_html
+
+
+def write_report(study: StudyFolder) -> Path:
+    card = scorecard.read(folder := study.path)
+    page = jinja2.Environment(
+        loader=jinja2.PackageLoader("unireid.batch", "."), autoescape=True
+    ).get_template("report.html")
+    html = page.render(
+        profile=folder.name,
+        revision=revision(),
+        scorecard=scorecard.for_reading(card)
+        .reset_index()
+        .assign(notebook=card["notebook"], kind=card["verdict"])
+        .to_dict("records"),
+        caveats=scorecard.caveats(card, folder),
+        sources=card["source"].unique().tolist(),
+        sections=[_section(notebook, card) for notebook in sorted(folder.glob(NUMBERED))],
+    )
+    study.write_text("report.html", html)
+    return folder / "report.html"
+
+
+def _section(file: Path, card: pd.DataFrame) -> dict[str, Any]:
+    """Prose, tables and figures. A cell tagged `notebook-only` speaks of code, and is left out."""
+    parts, title, failure = [], file.stem, ""
+    for cell in nbformat.read(file, as_version=4).cells:
+        tags = cell.metadata.get("tags", ())
+        if cell.metadata.get("papermill", {}).get("status") == "running":
+            failure = "It was interrupted."
+        if cell.cell_type == "markdown" and not {"notebook-only", "papermill-error-cell-tag"} & set(tags):
+            title = cell.source.splitlines()[0][2:] if cell.source.startswith("# ") else title
+            parts.append({"html": Markup(markdown2html_mistune(cell.source))})
+        for output in cell.get("outputs", ()):
+            data = output.get("data", {})
+            if output.output_type == "error":
+                failure = f"Cell [{cell.execution_count}]: {output.ename}: {output.evalue}"
+            elif "image/png" in data:
+                alt = output.metadata.get("image/png", {}).get("alt", "")  # A notebook holds it escaped.
+                parts.append({"png": data["image/png"], "alt": unescape(alt)})
+            elif scorecard.PROVISIONAL in data.get("text/html", ""):
+                own = card[card["notebook"] == file.name[:2]]
+                table = as_html(scorecard.for_reading(own), "Verdicts.", ", ".join(own["source"].unique()))
+                parts.append({"html": Markup(table)})
+            elif "text/html" in data:
+                parts.append({"html": Markup(data["text/html"])})
+    return {"number": file.name[:2], "title": title, "parts": parts, "failure": failure}

@@ -1,0 +1,84 @@
+"""Figures and tables, displayed in a notebook and saved, each with the data that made it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from unireid.utils.files import write_csv
+
+Writing = Callable[[str], AbstractContextManager[Path]]  # gives the place at which to write a named file
+
+
+def show(exhibit: Any, stem: str, caption: str, source: str, writing: Writing) -> None:
+    """A table is saved as CSV and as LaTeX, and a figure as PNG."""
+    if isinstance(exhibit, pd.DataFrame):
+        names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in exhibit]
+        rows = exhibit.set_axis(names, axis=1).round(2).assign(source=source)
+        with writing(f"tables/{stem}.csv") as draft:
+            write_csv(rows.reset_index(allow_duplicates=True), draft)
+        with writing(f"tables/{stem}.tex") as draft:
+            draft.write_text(as_latex(exhibit, caption, source), encoding="utf-8", errors="backslashreplace")
+        table(exhibit, caption, source)
+        return
+    from unireid.views.style import save_figure  # matplotlib is slow to import.
+
+    with writing(f"figures/{stem}.png") as draft:
+        save_figure(exhibit, draft, source)
+        png = draft.read_bytes()
+    _display({"image/png": png, "text/plain": caption}, {"image/png": {"alt": escape(caption)}})
+    _display({"text/html": _as_text(_caption(caption, source)), "text/plain": f"({source})"})
+
+
+def table(rows: pd.DataFrame, caption: str, source: str) -> None:
+    plain = rows.to_string(float_format="{:.1f}".format, na_rep="")
+    _display({"text/html": as_html(rows, caption, source), "text/plain": f"{plain}\n{caption} ({source})"})
+
+
+def text(message: str) -> None:
+    _display({"text/html": _as_text(f"<p>{escape(message)}</p>"), "text/plain": message})
+
+
+def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
+    html = rows.to_html(float_format="{:.1f}".format, na_rep="", border=0)
+    return _as_text(html + _caption(caption, source))
+
+
+def as_latex(rows: pd.DataFrame, caption: str, source: str) -> str:
+    # pandas escapes cells but not captions, so the caption is formatted as a cell first.
+    title = pd.DataFrame([f"{caption} ({source})"]).style.format(escape="latex").hide().hide(axis=1)
+    styled = rows.rename_axis(index=[None] * rows.index.nlevels).style
+    styled = styled.format(precision=1, na_rep="--", escape="latex").format_index(escape="latex")
+    return styled.format_index(escape="latex", axis=1).to_latex(
+        hrules=True, multicol_align="c", sparse_index=False, caption=title.to_string().strip()
+    )
+
+
+def is_attended() -> bool:
+    """Whether a person runs this cell. papermill and nbconvert tell the kernel that nobody can type."""
+    from IPython import get_ipython
+
+    kernel = getattr(get_ipython(), "kernel", None)
+    return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
+
+
+def _display(forms: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
+    from IPython import get_ipython
+    from IPython.display import display
+
+    if get_ipython():
+        display(forms, metadata=metadata, raw=True)
+    else:
+        print(forms["text/plain"])
+
+
+def _caption(caption: str, source: str) -> str:
+    return f'<p class="caption"><small>{escape(caption)} <b>({escape(source)})</b></small></p>'
+
+
+def _as_text(html: str) -> str:
+    """Keeps Jupyter from reading dollar signs as mathematics."""
+    return f'<div class="exhibit tex2jax_ignore mathjax_ignore">{html}</div>'
