@@ -58,6 +58,12 @@ def indexed(table: pd.DataFrame, name: str, root: Path) -> pd.DataFrame:
     return table.assign(stamp=stamps)
 
 
+def content_hashes(paths: Iterable[str]) -> np.ndarray:
+    """64 bits for each file, equal for copies under any name."""
+    digests = (hashlib.sha256(Path(path).read_bytes()).digest()[:8] for path in paths)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def fingerprint(table: pd.DataFrame) -> str:
     """Changes with the rows, but not with the place of the data root."""
     return hashlib.sha256(table["stamp"].to_numpy("<u4").tobytes()).hexdigest()[:12]
