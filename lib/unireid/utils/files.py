@@ -16,7 +16,7 @@ import pandas as pd
 from unireid.utils.errors import UserError, require_size
 
 PACKAGE = Path(__file__).parents[1]
-FORMATS = {"model": 1, "run": 1, "checkpoint": 1, "scores": 1, "results": 2, "index": 1, "points": 1}
+FORMATS = {"model": 2, "run": 1, "checkpoint": 1, "scores": 1, "results": 2, "index": 2, "points": 1}
 CURES = {
     "run": "Move its folder away, and the run is trained again.",
     "scores": "Delete it, and it is computed again.",
