@@ -1,4 +1,4 @@
-"""Picture files as uint8 tensors."""
+"""Pictures, from files or from memory, as 8-bit RGB."""
 
 import os
 import warnings
@@ -11,14 +11,19 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from unireid.data.loader import Decoded
 from unireid.utils.errors import PICTURE_PIXELS, UserError, require_size
 
-ImageSource = str | Path | BytesIO
+register_heif_opener()
+
+ImageSource = str | os.PathLike | BytesIO | Image.Image | np.ndarray | torch.Tensor
 MEMORY_BUDGET = 2**30  # bytes of decoded pictures that one training set may keep
 TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, so runs share the work.
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF")  # Of Pillow's others, EPS runs a program.
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "HEIF")  # Of the others, EPS runs a program.
+BACKGROUND = "grey"  # behind what is transparent: neither black nor white clothes vanish against it
+FEW_LEVELS = 20  # of 256; 12 bits that are stored as 16 fill no more
 REASONS: dict[type, str] = {
     UnidentifiedImageError: "it is not in a known format",
     FileNotFoundError: "there is no such file",
@@ -27,31 +32,67 @@ REASONS: dict[type, str] = {
 
 
 def is_one_image(thing: object) -> bool:
-    """As opposed to a collection of them."""
-    return isinstance(thing, ImageSource)
+    """As opposed to a collection of them, which may be an array of paths or a stack of pictures."""
+    if isinstance(thing, np.ndarray) and thing.dtype.kind not in "biuf":
+        return False
+    return isinstance(thing, ImageSource) and getattr(thing, "ndim", 0) < 4
 
 
-def read_image(path: ImageSource, size: tuple[int, int]) -> np.ndarray:
+def read_image(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
     """The whole picture at (height, width): a crop would cut off the head and the feet."""
     try:
-        if not isinstance(path, BytesIO):
-            require_size(Path(path), "picture")
-        with _opened(path) as picture:
-            if picture.width * picture.height > PICTURE_PIXELS:
-                raise Image.DecompressionBombError
-            upright = ImageOps.exif_transpose(picture)
-            if upright.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white.
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            return np.asarray(upright.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
-    except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = REASONS.get(type(error), error)
-        name = "that was sent" if isinstance(path, BytesIO) else path
-        raise UserError(f"Cannot read the picture {name}: {reason}") from None
+        if isinstance(source, np.ndarray | torch.Tensor):
+            picture = _from_array(source.numpy(force=True) if isinstance(source, torch.Tensor) else source)
+        else:
+            picture = _upright(source) if isinstance(source, Image.Image) else _from_file(source)
+        if picture.has_transparency_data:
+            background = Image.new("RGBA", picture.size, BACKGROUND)
+            picture = Image.alpha_composite(background, picture.convert("RGBA"))
+        return np.asarray(picture.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
+    except (OSError, EOFError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        name = source if isinstance(source, str | os.PathLike) else "that was sent"
+        raise UserError(f"Cannot read the picture {name}: {REASONS.get(type(error), error)}") from None
 
 
-def _opened(path: str | Path | BytesIO) -> Image.Image:
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # Ours is lower.
-        return Image.open(path, formats=FORMATS)
+def _from_file(file: str | os.PathLike | BytesIO) -> Image.Image:
+    if not isinstance(file, BytesIO):
+        require_size(file := Path(file).expanduser(), "picture")
+    ours_is_lower = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+    with ours_is_lower, Image.open(file, formats=FORMATS) as picture:
+        return _upright(picture)
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    """A copy in 8 bits, turned as its EXIF tag says."""
+    if picture.width * picture.height > PICTURE_PIXELS:
+        raise Image.DecompressionBombError
+    is_deep = any(";16" in str(tile.args) for tile in getattr(picture, "tile", []))
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith(("I", "F")):  # Pillow would clip these to white.
+        return _from_array(np.asarray(picture))
+    # Of 16-bit colour, Pillow keeps the upper 8 bits alone.
+    if is_deep and np.ptp(np.asarray(picture.convert("RGB"))) < FEW_LEVELS:
+        raise ValueError("its 16-bit colours are too alike for 8 bits. Raise its contrast, or make it grey.")
+    return picture
+
+
+def _from_array(values: np.ndarray) -> Image.Image:
+    """White is 1, 255 or 65535. Where that would lose the detail, as in thermal frames, it is stretched."""
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    if values.ndim < 2 or values.shape[2:] not in [(), (2,), (3,), (4,)] or not values.size:
+        raise ValueError(f"its shape is {values.shape}, not (height, width) or (height, width, channels).")
+    if values.dtype == np.uint8:
+        return Image.fromarray(values)
+    if not (finite := values[np.isfinite(values)]).size:
+        raise ValueError("none of its values is finite.")
+    low, high = float(finite.min()), float(finite.max())
+    values = np.nan_to_num(values.astype(float), nan=low, neginf=low, posinf=high)
+    white = next((white for white in (1, 255, 65535) if high <= white), high)
+    levels = values * 255 / white
+    is_lost = (high - low) * 255 / white < FEW_LEVELS and not np.allclose(levels, levels.round(), 0, 1e-4)
+    if high > low and (is_lost or low < 0):
+        levels = (values - low) * 255 / (high - low)
+    return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
 def read_images(paths: Sequence[str | Path], size: tuple[int, int]) -> torch.Tensor:
