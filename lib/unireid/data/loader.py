@@ -1,8 +1,10 @@
 """Batches on their way to the device: made ahead by workers, which share their arrays, and then pinned."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,13 +42,23 @@ class Loader:
                 generator=torch.Generator(),  # It would otherwise draw on the run's own random numbers.
             )
         asked = time.monotonic()
-        for batch in self._loader:
+        for batch in _started(self._loader):
             self.waited += time.monotonic() - asked
             yield on_device(batch, device)
             asked = time.monotonic()
 
     def close(self) -> None:
         self._loader = None
+
+
+def _started(loader: DataLoader[Batch]) -> Iterator[Batch]:
+    """A new worker runs the main script again. It needs nothing from there, so we hide the script from it,
+    and one without `if __name__ == "__main__"` works too."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        return iter(loader)
+    finally:
+        sys.modules["__main__"] = script
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
