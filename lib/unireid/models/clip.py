@@ -9,22 +9,29 @@ from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear
 
-from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, require_blocks
+from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, load_pretrained, require_blocks
 from unireid.utils.errors import UserError
+
+# What an architecture's config may set. With anything else, the tower would not be the one that we run.
+PLAIN = {"width", "layers", "heads", "head_width", "mlp_ratio"}
+PLAIN |= {"image_size", "patch_size", "context_length", "vocab_size"}
 
 
 class ClipImage(nn.Module):
     def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
         super().__init__()
-        shape = _shape(spec, "vision_cfg")
+        shape = _shape(spec, "vision_cfg", pretrained)
         self.dim: int = shape["output_dim" if spec.projected else "width"]
         self.net = VisionTransformer(spec.size, spec.patch, **shape)
         if not spec.projected:
             self.net.proj = None
         if pretrained:
+            known = open_clip.get_pretrained_cfg(spec.name, _tag(spec))
+            if spec.mean == open_clip.OPENAI_DATASET_MEAN != tuple(known.get("mean", spec.mean)):
+                raise UserError(f"These weights need mean: {list(known['mean'])}, std: {list(known['std'])}.")
             weights = _pretrained(spec).visual.state_dict()
             weights["positional_embedding"] = resize_positions(weights["positional_embedding"], spec.grid)
-            self.net.load_state_dict({name: weights[name] for name in self.net.state_dict()})
+            load_pretrained(self.net, weights, spec)
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
         net = self.net
@@ -65,22 +72,21 @@ def _read(states: Tensor, blocks: nn.ModuleList, norm: nn.Module, projection: Te
 class ClipText(nn.Module):
     def __init__(self, spec: TextSpec, pretrained: bool) -> None:
         super().__init__()
-        shape = _shape(spec, "text_cfg")
+        shape = _shape(spec, "text_cfg", pretrained)
         self.dim: int = shape["output_dim"]
         self.net = TextTransformer(spec.context, **shape)
         if pretrained:
             weights = _pretrained(spec).state_dict()
             weights["positional_embedding"] = weights["positional_embedding"][: spec.context]
-            self.net.load_state_dict({name: weights[name] for name in self.net.state_dict()})
+            load_pretrained(self.net, weights, spec)
         self.net.token_embedding.requires_grad_(not spec.frozen_words)
 
     def forward(self, ids: Tensor, present: Tensor) -> Features:
         net, length = self.net, ids.shape[1]
         end = present.sum(dim=1) - 1
         states = net.token_embedding(ids) + net.positional_embedding[:length]
-        states, attention = _run_blocks(
-            net.transformer.resblocks, states, end, net.attn_mask[:length, :length]
-        )
+        causal = net.attn_mask[:length, :length]
+        states, attention = _run_blocks(net.transformer.resblocks, states, end, causal)
         tokens = net.ln_final(states) @ net.text_projection
         return Features(_at(tokens, end), tokens, attention)
 
@@ -100,12 +106,8 @@ def _run_blocks(
     for block in early:
         states = block(states, attn_mask=mask)
     with torch.no_grad():  # One row is cheap to redo, and the block itself keeps its fused kernel.
-        weight, bias, heads = (
-            last.attn.in_proj_weight.chunk(3),
-            last.attn.in_proj_bias.chunk(3),
-            last.attn.num_heads,
-        )
-        normed = last.ln_1(states)
+        weight, bias = last.attn.in_proj_weight.chunk(3), last.attn.in_proj_bias.chunk(3)
+        normed, heads = last.ln_1(states), last.attn.num_heads
         query = linear(_at(normed, reader), weight[0], bias[0]).unflatten(-1, (heads, -1))
         keys = linear(normed, weight[1], bias[1]).unflatten(-1, (heads, -1))
         logits = (query[:, None].float() * keys).sum(dim=-1) / query.shape[-1] ** 0.5
@@ -119,18 +121,27 @@ def _at(tokens: Tensor, places: Tensor) -> Tensor:
     return tokens.take_along_dim(places[:, None, None], dim=1)[:, 0]
 
 
-def _shape(spec: TowerSpec, side: str) -> dict[str, Any]:
+def _shape(spec: TowerSpec, side: str, pretrained: bool) -> dict[str, Any]:
     if spec.name not in open_clip.list_models():
         raise UserError(f"open_clip has no architecture {spec.name!r}. Try ViT-B-16-quickgelu.")
     config = open_clip.get_model_config(spec.name)
+    tower = config.get(side, {})
+    unlike = sorted(tower.keys() - PLAIN) or ["layers"] * (not isinstance(tower.get("layers"), int))
+    if unlike and (pretrained or not spec.head_width):
+        raise UserError(
+            f"The {side} of {spec.name} differs from a plain CLIP transformer in {', '.join(unlike)}, "
+            "which is not supported. Choose a plain one, such as ViT-B-16, ViT-L-14 or ViT-H-14."
+        )
+    width = spec.width or tower["width"]
+    head_width = width // tower["heads"] if "heads" in tower else tower.get("head_width", 64)
+    head_width = spec.head_width or (head_width if width == tower.get("width") else 64)
     # OpenAI's weights load under plain GELU without an error, and give other features.
     weights = open_clip.get_pretrained_cfg(spec.name, _tag(spec)) if spec.pretrained else {}
-    width = spec.width or config[side]["width"]
     return {
         "width": width,
-        "layers": spec.layers or config[side]["layers"],
-        "heads": max(width // 64, 2),
-        "mlp_ratio": 4.0,
+        "layers": spec.layers or tower["layers"],
+        "heads": max(width // head_width, 2),
+        "mlp_ratio": spec.mlp_ratio or tower.get("mlp_ratio", 4.0),
         "output_dim": spec.dim or spec.width or config["embed_dim"],
         "act_layer": QuickGELU if config.get("quick_gelu") or weights.get("quick_gelu") else nn.GELU,
     }

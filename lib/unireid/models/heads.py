@@ -29,9 +29,8 @@ class TokenHead(nn.Module):
         else:  # Unlike in RDE's code, padding stays out of the batch-norm statistics too.
             real = send((torch.arange(shape[1]) < counts[:, None]).flatten().nonzero()[:, 0], flat.device)
             embedded = self._embed(flat.index_select(0, real))
-            slots = embedded.new_full((len(flat), embedded.shape[1]), -torch.inf).index_copy(
-                0, real, embedded
-            )
+            padding = embedded.new_full((len(flat), embedded.shape[1]), -torch.inf)
+            slots = padding.index_copy(0, real, embedded)
         return slots.unflatten(0, shape).max(dim=1).values
 
     def _embed(self, tokens: Tensor) -> Tensor:
@@ -56,9 +55,8 @@ class PatchDecoder(nn.Module):
 
     def forward(self, image_tokens: Tensor, text_tokens: Tensor, padding: Tensor) -> Tensor:
         """A whole picture, in normalised pixels."""
-        states = torch.cat(
-            [self.slots.expand(len(image_tokens), -1, -1), self.read_image(image_tokens)], dim=1
-        )
+        slots = self.slots.expand(len(image_tokens), -1, -1)
+        states = torch.cat([slots, self.read_image(image_tokens)], dim=1)
         caption = self.read_text(text_tokens)
         for block in self.blocks:
             states = block(states, caption, memory_key_padding_mask=padding)

@@ -29,9 +29,8 @@ class ReidModel(nn.Module):
         self.image = image or ImageTower(spec.image, saved and saved / "image")
         self.shared_dim = dim = spec.heads.shared_dim or self.image.dim
         self.text = TextTower(spec.text, dim, saved and saved / "text") if spec.text else None
-        self.projection = (
-            nn.Linear(self.image.dim, dim, bias=False) if spec.heads.shared_dim else nn.Identity()
-        )
+        is_projected = bool(spec.heads.shared_dim)
+        self.projection = nn.Linear(self.image.dim, dim, bias=False) if is_projected else nn.Identity()
         self.branch = Branch(self.image, spec.heads.branch) if spec.heads.branch else None
         if spec.heads.token_dim:
             self.image_head = TokenHead(dim, spec.heads.token_dim)
@@ -90,7 +89,10 @@ class ReidModel(nn.Module):
         return {"global": slice(self.shared_dim), **tokens}
 
     def embed_images(self, paths: Iterable[ImageSource] | ImageSource, task: Task = "i2i") -> np.ndarray:
-        """Unit rows, to compare with other photos (`i2i`) or with descriptions (`t2i`)."""
+        """Unit rows, to compare with other photos (`i2i`) or with descriptions (`t2i`).
+
+        Each of `paths` is a file, a PIL image, or an array of (height, width, channels).
+        """
         if task not in ("i2i", "t2i"):
             raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
         images: Any = [paths] if is_one_image(paths) else paths
@@ -99,32 +101,26 @@ class ReidModel(nn.Module):
     def embed_pixels(self, images: Iterable[np.ndarray], tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
         """`embed_images` for several tasks at once, on what `read_image` gave."""
 
-        def encode(batch: list[np.ndarray]) -> Iterator[Tensor]:
-            for task, features in self.image_features(
-                as_batch(np.stack(batch)).to(self.device), tasks
-            ).items():
-                is_photo = task == "i2i"
-                yield fuse(
-                    {"global": features.pooled} if is_photo else self.image_heads(self._selected(features))
-                )
+        def encode(batch: list[np.ndarray]) -> Iterator[dict[str, Tensor]]:
+            pixels = as_batch(np.stack(batch)).to(self.device)
+            for task, found in self.image_features(pixels, tasks).items():
+                yield {"global": found.pooled} if task == "i2i" else self.image_heads(self._selected(found))
 
         return self._embed(images, encode, tasks)
 
     def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
         """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
-        tokenizer, strings = self.text_tower.tokenizer, [strings] if isinstance(strings, str) else strings
-        return self._embed(strings, lambda batch: [fuse(self.text_heads(tokenizer(batch)))], ["t2i"])["t2i"]
+        ids = self.text_tower.tokenizer([strings] if isinstance(strings, str) else list(strings))
+        return self._embed(ids, lambda batch: [self.text_heads(torch.stack(batch))], ["t2i"])["t2i"]
 
-    def _embed(
-        self, items: Iterable[Any], encode: Callable[[list[Any]], Iterable[Tensor]], tasks: Sequence[Task]
-    ) -> dict[Task, np.ndarray]:
+    def _embed(self, items: Iterable[Any], encode: Callable, tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
         """The one embedding loop. It runs in fp32, so that a score does not depend on the hardware."""
         dims = {"i2i": self.image.dim, "t2i": self.shared_dim + self.spec.heads.token_dim}
         stream, parts = iter(items), {task: [np.empty((0, dims[task]), np.float32)] for task in tasks}
         with evaluating(self), torch.autocast(self.device.type, enabled=False):
             while batch := list(islice(stream, EMBEDDING_BATCH)):
-                for task, rows in zip(tasks, encode(batch), strict=True):
-                    parts[task].append(rows.cpu().numpy())
+                for task, heads in zip(tasks, encode(batch), strict=True):
+                    parts[task].append(fuse(heads).cpu().numpy())
         return {task: np.concatenate(rows) for task, rows in parts.items()}
 
 

@@ -68,26 +68,19 @@ def official_spec(file: Path, size: tuple[int, int] = OFFICIAL_SIZE) -> ModelSpe
 
 
 def _their_name(name: str) -> str:
-    return next(
-        theirs + name.removeprefix(ours) for ours, theirs in PREFIXES.items() if name.startswith(ours)
-    )
+    ours = next(filter(name.startswith, PREFIXES))
+    return PREFIXES[ours] + name.removeprefix(ours)
 
 
 def _weights(file: Path) -> dict[str, Tensor]:
     try:
         content = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
-        raise UserError(
-            f"{file} holds more than weights. Opening it could run code, so it is refused."
-        ) from None
-    except (OSError, RuntimeError, ValueError) as error:
-        reason = (
-            error.strerror if isinstance(error, FileNotFoundError) else "not a whole file from torch.save"
-        )
+        raise UserError(f"{file} is refused: it holds more than weights, so it could run code.") from None
+    except (OSError, EOFError, RuntimeError, ValueError):
+        reason = "not a whole file from torch.save" if file.exists() else "No such file or directory"
         raise UserError(f"Cannot read the checkpoint {file}: {reason}.") from None
     weights = content.get("model", content) if isinstance(content, dict) else None
     if not isinstance(weights, dict):
         raise UserError(f"{file} holds no weights by name.")
-    return {
-        str(name).removeprefix("module."): each for name, each in weights.items() if torch.is_tensor(each)
-    }
+    return {str(key).removeprefix("module."): each for key, each in weights.items() if torch.is_tensor(each)}

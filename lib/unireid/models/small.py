@@ -10,9 +10,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, require_blocks
+from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, load_pretrained, require_blocks
 from unireid.models.tokenizer import WordTokenizer
-from unireid.utils.errors import UserError
 
 WEIGHTS = Path(__file__).with_name("small.safetensors")
 WIDTH, DIM = 64, 64
@@ -31,7 +30,7 @@ class SmallImage(nn.Module):
         self.blocks = nn.Sequential(_Windows((2, 2), width // 2, width), _Residual(width, width))
         self.top = _Stripes(spec.size[0] // 8, spec.size[1] // 6, width, self.dim)
         if pretrained:
-            _load(self, "image.")
+            load_pretrained(self, load_file(WEIGHTS), spec, "image.")
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
         return self.top(self.blocks(self.stem(pixels)))
@@ -75,9 +74,8 @@ class _Stripes(nn.Module):
     def __init__(self, stripes: int, columns: int, width: int, dim: int) -> None:
         super().__init__()
         # How much each column counts for each feature. At first the middle ones do, where the person is.
-        self.focus = nn.Parameter(
-            -2 * torch.linspace(-1, 1, columns)[:, None].square().repeat(stripes, 1, width)
-        )
+        across = torch.linspace(-1, 1, columns)[:, None]
+        self.focus = nn.Parameter(-2 * across.square().repeat(stripes, 1, width))
         self.norm = nn.LayerNorm([stripes, width])
         self.maps = nn.Parameter(torch.randn(stripes, width, dim) / (3 * stripes * width) ** 0.5)
 
@@ -97,7 +95,7 @@ class SmallText(nn.Module):
         self.words = nn.Embedding(WordTokenizer.SIZE, width // 2)
         self.window, self.projection = nn.Linear(3 * (width // 2), 2 * width), nn.Linear(2 * width, self.dim)
         if pretrained:
-            _load(self, "text.")
+            load_pretrained(self, load_file(WEIGHTS), spec, "text.")
         self.words.requires_grad_(not spec.frozen_words)
 
     def forward(self, ids: Tensor, present: Tensor) -> Features:
@@ -107,14 +105,3 @@ class SmallText(nn.Module):
         peaks = states.max(dim=1).values
         attention = states.detach().sum(dim=2) / (peaks.detach().sum(dim=1, keepdim=True) + 1e-8)
         return Features(self.projection(peaks), self.projection(states), attention.float())
-
-
-def _load(trunk: nn.Module, prefix: str) -> None:
-    weights = load_file(WEIGHTS)
-    try:
-        trunk.load_state_dict({name: weights[prefix + name] for name in trunk.state_dict()})
-    except RuntimeError:
-        raise UserError(
-            f"The pretrained small towers have width {WIDTH} and dim {DIM}, and take pictures of 48 x 24. "
-            f"For another shape, give the {prefix[:-1]} tower `pretrained: false`."
-        ) from None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from unireid.utils.errors import UserError
 from unireid.utils.settings import Settings
@@ -20,6 +20,8 @@ class TowerSpec(Settings):
     layers: Annotated[int, Field(gt=0, le=128)] | None = None  # keep this many blocks, or stages of a CNN
     width: Width | None = None  # for a tower trained from scratch; a CNN doubles it at each stage
     dim: Width | None = None  # of CLIP's output projection, or of a layer added to a CNN
+    head_width: Width | None = None  # These two overrule an open_clip architecture's own.
+    mlp_ratio: Annotated[float, Field(gt=0, le=64)] | None = None
     neck: bool = False  # batch norm on the pooled feature
 
     @model_validator(mode="after")
@@ -90,9 +92,20 @@ NOT_A_CANDIDATE = -1.0
 
 def likeness(tokens: Tensor, pooled: Tensor) -> Tensor:
     """What a CNN has in place of attention: each token's cosine with the pooled feature, moved to [0, 1]."""
-    return (
-        1 + torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
-    ) / 2
+    cosines = torch.cosine_similarity(tokens.detach().float(), pooled.detach().float()[:, None], dim=-1)
+    return (1 + cosines) / 2
+
+
+def load_pretrained(trunk: nn.Module, weights: dict[str, Tensor], spec: TowerSpec, prefix: str = "") -> None:
+    """Weights that the trunk has no place for, such as those of blocks that were cut off, are left."""
+    try:
+        trunk.load_state_dict({name: weights[prefix + name] for name in trunk.state_dict()})
+    except (KeyError, RuntimeError) as error:
+        misfit = str(error).splitlines()[:2][-1].strip()
+        raise UserError(
+            f"The pretrained {spec.name} does not fit this tower's size, patch, layers, width or dim. Mend "
+            f"those, or give the tower `pretrained: false`. The first misfit: {misfit}"
+        ) from None
 
 
 def require_blocks(wanted: int, available: int) -> None:

@@ -1,9 +1,10 @@
 """A model as a folder that needs no network and no training data to open."""
 
+import json
 from pathlib import Path
 
+import safetensors.torch
 import torch
-from safetensors.torch import load_file, save_file
 
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
@@ -18,12 +19,14 @@ def save(model: ReidModel, folder: Path) -> None:
     with atomic_write(folder) as draft:
         write_json(draft / "model.json", "model", model.spec.model_dump(mode="json"))
         weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-        save_file(weights, draft / "weights.safetensors")
+        # Python does all the writing, so any path will do, and a full disk is an OSError.
+        (draft / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
         if model.image.spec.library == "transformers":
             model.image.trunk.net.config.save_pretrained(draft / "image")
-        if model.text and model.text.tokenizer.hub:
+        if model.text and (hub := model.text.tokenizer.hub):
             model.text.trunk.net.config.save_pretrained(draft / "text")
-            model.text.tokenizer.hub.save_pretrained(draft / "text")
+            (draft / "text/tokenizer.json").write_bytes(hub.backend_tokenizer.to_str().encode())
+            (draft / "text/tokenizer_config.json").write_text(json.dumps(hub.special_tokens_map))
 
 
 def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
@@ -33,11 +36,15 @@ def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
         return import_official(folder).to(pick_device(device)).eval()
     if not (folder / "model.json").is_file():
         raise UserError(f"{folder} holds no model. A study leaves one in OUT/<profile>/model.")
-    spec = ModelSpec.parse(read_json(folder / "model.json", "model"), str(folder / "model.json"))
+    fields = read_json(folder / "model.json", "model")
+    for tower in fields.values():
+        if isinstance(tower, dict) and tower.get("library") == "open_clip" and "head_width" not in tower:
+            tower |= {"head_width": 64, "mlp_ratio": 4}  # Format 1 built every architecture so.
+    spec = ModelSpec.parse(fields, str(folder / "model.json"))
     try:
         with torch.random.fork_rng(devices=[]):  # The initial weights are thrown away.
             model = ReidModel(spec, saved=folder)
-        model.load_state_dict(load_file(folder / "weights.safetensors"))
+        model.load_state_dict(safetensors.torch.load((folder / "weights.safetensors").read_bytes()))
     except Exception as error:  # Three libraries read its parts, and each has its own ways to fail.
         if lacks_memory(error):
             raise

@@ -1,6 +1,8 @@
 """Captions as rows of ids: start, words, end, then PAD."""
 
+import json
 import re
+import warnings
 import zlib
 from collections.abc import Sequence
 from functools import cache
@@ -12,8 +14,9 @@ import torch
 
 from unireid.data.augment import PAD, Vocabulary
 from unireid.models.specs import TextSpec
-from unireid.utils.errors import require_caption
+from unireid.utils.errors import UserError, require_caption
 
+NOT_LATIN = re.compile(r"[^\0-\u036f\u1e00-\u206f]")
 CLIP_MASK = 49405  # RDE borrows the last word of the vocabulary, "jekyll"
 # Those of the simulated captions. Saved models depend on their order.
 WORDS = """
@@ -39,21 +42,34 @@ class Tokenizer:
             self.start, self.end = clip.sot_token_id, clip.eot_token_id
             self.vocabulary = Vocabulary(CLIP_MASK, np.arange(1, CLIP_MASK))
         else:
-            from transformers import AutoTokenizer
-
-            hub = AutoTokenizer.from_pretrained(saved or spec.name, trust_remote_code=False)
-            self.hub = self.encoder = hub
+            hub = self.hub = self.encoder = _hub_tokenizer(spec.name, saved)
             self.special = set(hub.all_special_ids) - {hub.unk_token_id}
             self.start, self.end = hub.cls_token_id, hub.sep_token_id
-            self.vocabulary = Vocabulary(
-                hub.mask_token_id, np.setdiff1d(range(len(hub)), hub.all_special_ids)
-            )
+            ordinary = np.setdiff1d(range(len(hub)), hub.all_special_ids)
+            self.vocabulary = Vocabulary(hub.mask_token_id, ordinary)
 
     def words(self, text: str) -> list[int]:
         """A caption that spells out a special token must not end itself early."""
         options = {"add_special_tokens": False, "verbose": False} if self.hub else {}
-        found = self.encoder.encode(require_caption(text), **options)
-        return [word for word in found if word not in self.special]
+        text = require_caption(text).encode(errors="backslashreplace").decode()  # bytes that are not UTF-8
+        return [word for word in self.encoder.encode(text, **options) if word not in self.special]
+
+    def unknown(self, text: str) -> list[str]:
+        """Words that BERT's tokenizer turns into [UNK]. The others have no such token, and know English."""
+        words = [word for word in re.findall(r"\w+|\S", text) if not word.isascii()]
+        if self.hub:
+            return [word for word in words if self.hub.unk_token_id in self.words(word)]
+        return list(filter(NOT_LATIN.search, words))
+
+    def require_readable(self, texts: Sequence[str]) -> None:
+        """All [UNK]s are alike, so a red shirt would get the scores of a blue one."""
+        unknown = [words for text in texts if not text.isascii() and (words := self.unknown(text))]
+        if not unknown:
+            return
+        fault = f"The model cannot read {unknown[0][0]!r}: its tokenizer lacks such words"
+        if self.hub and sum(any(map(str.isalpha, "".join(words))) for words in unknown) > len(texts) / 2:
+            raise UserError(f"{fault}. Write in English, or train a model with a multilingual text tower.")
+        warnings.warn(f"{fault}, and {len(unknown):,} of {len(texts):,} texts have some.", stacklevel=2)
 
     def spelt(self, text: str) -> list[str]:
         """Each of `words` as text. A letter that takes several tokens stands at the last of them."""
@@ -72,6 +88,7 @@ class Tokenizer:
         return torch.from_numpy(self.ids(texts))
 
     def ids(self, texts: Sequence[str]) -> np.ndarray:
+        self.require_readable(texts)
         rows = np.full((len(texts), self.context), PAD, dtype=np.int32)
         for row, text in zip(rows, texts, strict=True):
             ids = [self.start, *self.words(text)[: self.context - 2], self.end]
@@ -97,6 +114,19 @@ class WordTokenizer:
             self.KNOWN.get(word) or self.SIZE - 1 - zlib.crc32(ascii(word).encode()) % self.SPARE
             for word in self.split(text)
         ]
+
+
+def _hub_tokenizer(name: str, saved: Path | None) -> Any:
+    import tokenizers
+    import transformers
+
+    if not saved:
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # We read the files, since the library cannot open a path that is not Unicode.
+    backend = tokenizers.Tokenizer.from_buffer((saved / "tokenizer.json").read_bytes())
+    config = json.loads((saved / "tokenizer_config.json").read_bytes())
+    special = {name: token for name, token in config.items() if name.endswith("_token")}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
 
 @cache

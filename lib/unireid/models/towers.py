@@ -15,6 +15,7 @@ from unireid.data.augment import PAD
 from unireid.models.small import SmallImage, SmallText
 from unireid.models.specs import NOT_A_CANDIDATE, Features, ImageSpec, TextSpec
 from unireid.models.tokenizer import Tokenizer
+from unireid.models.trunks import TimmImage, TransformersImage, TransformersText
 from unireid.utils.devices import send
 from unireid.utils.errors import UserError, lacks_memory
 
@@ -104,16 +105,13 @@ class TextTower(nn.Module):
         chunks = order.chunk(1 if is_cheap else min(self.length_groups, len(ids) // 8))
         parts = [self._encode(send(ids[rows, : int(lengths[rows[-1]])], device), longest) for rows in chunks]
         back = send(order.argsort(), device)
-        pooled, tokens, attention = (
-            torch.cat(part).index_select(0, back) for part in zip(*parts, strict=True)
-        )
+        pooled, tokens, attention = (torch.cat(by).index_select(0, back) for by in zip(*parts, strict=True))
 
         place, end = torch.arange(longest), lengths[:, None] - 1
         # Only words are candidates, but an empty caption falls back on its end token.
         is_candidate = send((place > 0) & (place < end.clamp(min=2)), device)
-        return Features(
-            self.neck(pooled.float()), tokens, attention.masked_fill(~is_candidate, NOT_A_CANDIDATE)
-        )
+        attention = attention.masked_fill(~is_candidate, NOT_A_CANDIDATE)
+        return Features(self.neck(pooled.float()), tokens, attention)
 
     def steady_neck(self) -> None:
         """Max pooling can make a feature the start token's, which is the same in every caption. Its running
@@ -135,21 +133,18 @@ class TextTower(nn.Module):
 
 
 def _trunk(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
-    """Each library takes seconds to import, so only the one that is needed is."""
     pretrained = bool(spec.pretrained) and saved is None
-    if spec.library == "unireid":
-        return SmallImage(spec, pretrained) if isinstance(spec, ImageSpec) else SmallText(spec, pretrained)
     if spec.library == "open_clip":
-        from unireid.models.clip import ClipImage, ClipText
+        from unireid.models.clip import ClipImage, ClipText  # open_clip takes seconds to import
 
         return ClipImage(spec, pretrained) if isinstance(spec, ImageSpec) else ClipText(spec, pretrained)
-    from unireid.models.trunks import TimmImage, TransformersImage, TransformersText
-
+    if spec.library == "unireid":
+        return SmallImage(spec, pretrained) if isinstance(spec, ImageSpec) else SmallText(spec, pretrained)
     if isinstance(spec, TextSpec):
         return TransformersText(spec, pretrained, saved)
-    return (
-        TimmImage(spec, pretrained) if spec.library == "timm" else TransformersImage(spec, pretrained, saved)
-    )
+    if spec.library == "timm":
+        return TimmImage(spec, pretrained)
+    return TransformersImage(spec, pretrained, saved)
 
 
 @contextmanager

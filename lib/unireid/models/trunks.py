@@ -1,12 +1,13 @@
-"""Trunks from timm and transformers. How they rank their tokens is our own reconstruction."""
+"""Trunks from timm and transformers. How they rank their tokens is our own reconstruction.
+
+Each library takes seconds to import, so only a trunk that needs one imports it.
+"""
 
 import copy
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-import transformers
 from torch import Tensor, nn
 
 from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, likeness, require_blocks
@@ -17,18 +18,18 @@ class TimmImage(nn.Module):
     """A CNN. Its tokens are the cells of its last feature map, ranked by their cosine with the mean."""
 
     def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
+        import timm
+
         super().__init__()
         if not timm.is_model(spec.name):
             raise UserError(f"timm has no model {spec.name!r}. Try resnet18.a1_in1k.")
         narrow: dict[str, Any] = {}
-        if spec.width:
-            narrow = {
-                "channels": tuple(spec.width * 2**stage for stage in range(4)),
-                "stem_width": spec.width // 2,
-            }
+        if width := spec.width:
+            narrow = {"channels": (width, 2 * width, 4 * width, 8 * width), "stem_width": width // 2}
         self.net: Any = timm.create_model(
             spec.name, pretrained=pretrained, features_only=True, out_indices=[spec.layers or -1], **narrow
         )
+        self.is_a_chain = isinstance(self.net, timm.models.FeatureListNet)
         channels = self.net.feature_info.channels()[-1]  # type: ignore[union-attr, operator]
         self.dim: int = spec.dim or channels
         self.widen: nn.Module = nn.Identity()
@@ -45,8 +46,7 @@ class TimmImage(nn.Module):
         """Two parts that share its weights. The second starts `blocks` blocks from the end."""
         stages = (part if isinstance(part, nn.Sequential) else [part] for part in self.net.children())
         layers = [layer for stage in stages for layer in stage]
-        is_a_chain = isinstance(self.net, timm.models.FeatureListNet)
-        require_blocks(blocks, is_a_chain * sum(any(layer.children()) for layer in layers))
+        require_blocks(blocks, self.is_a_chain * sum(any(layer.children()) for layer in layers))
         return nn.Sequential(*layers[:-blocks]), nn.Sequential(*layers[-blocks:], self.widen, _Cells())
 
 
@@ -98,9 +98,16 @@ def _first_row(output: Any) -> Tensor:
 
 
 def _transformer(spec: TowerSpec, pretrained: bool, saved: Path | None) -> Any:
+    import transformers
+
     transformers.logging.set_verbosity_error()  # Cutting layers off is meant, and needs no report.
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(saved or spec.name, trust_remote_code=False)
+    fields, _ = transformers.PretrainedConfig.get_config_dict(saved or spec.name)
+    for name in ("out_features", "out_indices", "stage_names"):  # DINOv2's may name blocks that are cut off.
+        fields.pop(name, None)
+    config = transformers.AutoConfig.for_model(**fields)
+    if pretrained and (spec.layers or 0) > config.num_hidden_layers:
+        raise UserError(f"{spec.name} has {config.num_hidden_layers} layers, not {spec.layers}.")
     config.num_hidden_layers = spec.layers or config.num_hidden_layers
     config._attn_implementation = None  # A stored one could name a kernel to download and run.
     options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
@@ -110,10 +117,8 @@ def _transformer(spec: TowerSpec, pretrained: bool, saved: Path | None) -> Any:
         net = transformers.AutoModel.from_config(config, **options)
     net.pooler = None
     # Fused attention gives no weights, so the last block alone does without it.
-    blocks = [
-        part for part in net.modules() if "Attention" in type(part).__name__ and hasattr(part, "config")
-    ]
-    for last in blocks[-1:]:
+    blocks = [each for each in net.modules() if "Attention" in type(each).__name__]
+    for last in [each for each in blocks if hasattr(each, "config")][-1:]:
         last.config = copy.deepcopy(last.config)
         last.config._attn_implementation = "eager"
     return net
