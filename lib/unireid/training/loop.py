@@ -1,5 +1,6 @@
 """The one training loop. What is learnt is up to the objective."""
 
+import io
 import math
 import pickle
 import time
@@ -145,8 +146,9 @@ class Progress:
         if distributed.is_main():
             state = {"objective": self.objective.state_dict(), "optimiser": self.optimiser.state_dict()}
             log = {"history": self.history, "notes": self.notes}
+            torch.save(stamped("checkpoint", state | log), content := io.BytesIO())
             with atomic_write(self.checkpoint) as draft:
-                torch.save(stamped("checkpoint", state | log), draft)
+                draft.write_bytes(content.getbuffer())  # torch would not say that the disk is full.
                 flush(draft)
         return time.monotonic() - began
 
