@@ -1,33 +1,41 @@
 """Both stages once more, briefly: a saved model meets a user's own people."""
 
 import math
+import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from filelock import FileLock, Timeout
 
+from unireid.data import trained_on
 from unireid.data.audit import require_sound
 from unireid.data.catalog import Catalog, Roles
 from unireid.data.own import remarks
+from unireid.data.table import fingerprint
 from unireid.evaluation import score
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec
-from unireid.models.storage import load, save
+from unireid.models.storage import load, model_digest, save
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.batches import steps_per_epoch, with_captions
 from unireid.training.loop import train
-from unireid.training.objective import Objective
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
+from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
-from unireid.utils.files import PACKAGE, atomic_write, require_folder, write_csv
+from unireid.utils.files import PACKAGE, atomic_write, flush, require_folder, write_csv
 from unireid.utils.settings import parse_settings
 
 NAME = "data"
 RECIPE = PACKAGE / "profiles/laptop.yaml"  # for its losses and batches
 EPOCHS = 4
+CHECKPOINT_SECONDS = 0.01  # as often as the loop finds it cheap
+LEFT_OUT = "left out"  # the split of someone who was meant for testing, but whom the model has seen
 RATES = {"timm": 2e-3, "unireid": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN takes far more.
 
 
@@ -41,36 +49,89 @@ def finetune(
     seed: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
-    """Leaves the new model in `out`. Returns its scores on the people held out, beside the old model's."""
-    out = Path(out).expanduser().absolute()
+    """Leaves the new model in `out`. Returns its scores on the people held out, beside the old model's.
+
+    After an interruption, the same call carries on from the last checkpoint.
+    """
+    model, out = (Path(path).expanduser().resolve() for path in (model, out))
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is there already, and would be lost. Give a new folder.")
     if steps < 1 or seed < 0 or not (rate is None or 0 < rate < math.inf):
         raise UserError("The steps and the rate must be above 0, and the seed 0 or more.")
-    require_folder(out.parent)
-    roles = {
-        "own": {NAME: {"path": data, "seed": seed}},
-        "multi_camera": [NAME],
-        "i2i": [NAME],
-        "t2i": [NAME],
-    }
-    catalog, tuned = Catalog(Roles.parse(roles, "options"), None, None, out), load(model, device)
-    require_sound(catalog.dataset(NAME).table, str(data))
-    if len(catalog.people([NAME], "train") - catalog.held_out) < 2:
-        raise UserError(
-            f"{data} leaves fewer than two people to train on. Add people, or split them otherwise."
-        )
-    sys.stderr.writelines(f"{data}: {line}\n" for line in remarks(catalog.dataset(NAME).table))
-    table = catalog.training([NAME])
+    tuned, record = load(model, device), trained_on.read_record(model)
     rate = RATES[tuned.spec.image.library] if rate is None else rate
-    with atomic_write(out) as draft:
-        stages = _arms(tuned, table, steps, rate, seed)
+    with _work_folder(out) as work:
+        catalog, seen = _catalog(data, seed, record, work)
+        table = catalog.training([NAME])
+        learnt = trained_on.record_of(catalog, NAME, seen | set(table["person"]))
+        first, second = _arms(tuned, table, steps, rate, seed)
+        # Checkpoints are named for all that decides them, so that those of other work are never taken.
+        inputs = [model_digest(model), fingerprint(table), learnt["content"].tolist()]
+        key = digest([inputs, steps, rate, seed, source_digest("**/*.py", "profiles/laptop.yaml")])
         before = _scores(tuned, catalog)
-        tuned = _trained(tuned, table, *stages, draft.parent)
+        tuned = _trained(tuned, table, first, second, work / key)
         scores = pd.concat({"before": before, "after": _scores(tuned, catalog)}, axis=1)
-        save(tuned, draft)
-        write_csv(catalog.own_split(), draft / "split.csv")
+        with atomic_write(out) as draft:
+            save(tuned, draft)
+            write_csv(catalog.own_split(), draft / "split.csv")
+            trained_on.write_record([record, learnt], draft)
+            flush(draft)
+            if any((out / part.name).exists() for part in draft.iterdir()):
+                raise UserError(
+                    f"Files have appeared in {out} that the model would replace. Move that folder away, and "
+                    "repeat this: it carries on from the last checkpoint."
+                )
     return scores
+
+
+@contextmanager
+def _work_folder(out: Path) -> Iterator[Path]:
+    """A hidden folder beside `out`. It stays only if the work stops short and has left a checkpoint."""
+    require_folder(out.parent)
+    work, is_done = out.with_name(f".{out.name}.unfinished"), False
+    try:
+        (lock := FileLock(work / ".lock")).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another fine-tuning is making {out}. Give a new folder.") from None
+    try:
+        yield work
+        is_done = True
+    finally:
+        lock.release()
+        if is_done or not any(work.glob("*/*.pt")):
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def _catalog(data: str | Path, seed: int, record: pd.DataFrame, folder: Path) -> tuple[Catalog, set[str]]:
+    """The data, with nobody held out whom the model has seen; and those whom it has seen."""
+    roles = {role: [NAME] for role in ("multi_camera", "i2i", "t2i")}
+    own = {NAME: {"path": data, "seed": seed}}
+    catalog = Catalog(Roles.parse(roles | {"own": own}, "options"), None, None, folder)
+    table = catalog.dataset(NAME).table
+    require_sound(table, str(data))
+    seen, notes = trained_on.seen_people(record, catalog, NAME), []
+    if (is_leak := table["person"].isin(seen) & (table["split"] != "train")).any():
+        count = table["person"][is_leak].nunique()
+        notes = [f"{count:,} of its val and test people are left out of the scores: the model has seen them."]
+        if table["is_drawn"].any():
+            table["split"] = _redrawn(table, seen)
+        else:
+            table.loc[is_leak, "split"] = LEFT_OUT
+    if len(catalog.people([NAME], "train") - catalog.held_out) < 2:
+        raise UserError(f"{data} leaves fewer than two people to train on. Add some to the split `train`.")
+    sys.stderr.writelines(f"{data}: {line}\n" for line in notes + remarks(table))
+    return catalog, seen
+
+
+def _redrawn(table: pd.DataFrame, seen: set[str]) -> pd.Series:
+    """The drawn split, with people whom the model has not seen in the test and val places."""
+    drawn = table.groupby("person")["split"].first()
+    unseen = drawn.drop(list(seen)).map({"test": 0, "val": 1, "train": 2}).sort_values(kind="stable").index
+    splits: dict[str, str] = {}
+    for split in ("test", "val"):
+        if len(people := unseen[len(splits) :][: (drawn == split).sum()]) > 1:
+            splits |= dict.fromkeys(people, split)
+    return table["person"].map(lambda person: splits.get(person, "train"))
 
 
 def _arms(model: ReidModel, table: pd.DataFrame, steps: int, rate: float, seed: int) -> tuple[Stage1, Stage2]:
@@ -108,16 +169,15 @@ def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage
     if not (model.text and can_align):
         text, heads = (second.text, second.heads) if can_align else (None, HeadSpec(token_dim=0))
         model = ReidModel(model.spec.but(text=text, heads=heads), model.image).to(model.device)
+    if can_align:  # before stage 1 has spent its time
+        model.text_tower.tokenizer.require_readable(table["captions"].list.flatten().tolist())
     identity = Stage1Objective(first, table, None, model.image).to(model.device)
-    model.image = _run(identity, "stage 1, identity", folder).image
+    train(identity, folder / "stage1.pt", label="stage 1, identity", save_after=CHECKPOINT_SECONDS)
+    model.image = identity.model.image
     if can_align:
-        _run(Stage2Objective(second, table, model).to(model.device), "stage 2, captions", folder)
+        matching = Stage2Objective(second, table, model).to(model.device)
+        train(matching, folder / "stage2.pt", label="stage 2, captions", save_after=CHECKPOINT_SECONDS)
     return model
-
-
-def _run(objective: Objective, label: str, folder: Path) -> ReidModel:
-    train(objective, folder / f"{label}.pt", label=label, save_after=math.inf)
-    return objective.model
 
 
 def _scores(model: ReidModel, catalog: Catalog) -> pd.DataFrame:
@@ -126,6 +186,7 @@ def _scores(model: ReidModel, catalog: Catalog) -> pd.DataFrame:
         for split in ("val", "test")
         for each in catalog.benchmarks[split]
         if each.is_scorable and (each.task == "i2i" or model.text)
+        if each.gallery["person"].nunique() > 1  # One person alone could not be mistaken for anyone.
     ]
     table = pd.DataFrame(rows, columns=["query", "people", "rank1", "map"]).set_index(["query", "people"])
     return table.rename(columns={"rank1": "Rank-1", "map": "mAP"})

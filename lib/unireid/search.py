@@ -1,42 +1,44 @@
 """Search a folder of person crops by description or by photo."""
 
+import os
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.torch
 import torch
 from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from unireid.data.images import read_image
+from unireid.data.images import ImageSource, read_image
 from unireid.data.readers import IMAGE_SUFFIXES, image_names
-from unireid.models.model import ReidModel
+from unireid.models.model import ReidModel, Task
 from unireid.models.storage import load, model_digest
+from unireid.utils.digests import file_digest
 from unireid.utils.errors import UserError
-from unireid.utils.files import discard_drafts, flush, read_json, require_folder, write_json
+from unireid.utils.files import atomic_write, discard_drafts, flush, read_json, require_folder, write_json
 from unireid.utils.settings import Settings
-
-__all__ = ["Index", "build_index", "open_index"]
 
 SIMULATED = "This model was trained on simulated people, so its rankings of real photos mean little."
 VECTORS = f"vectors-{'[0-9a-f]' * 32}.safetensors"
+ROUNDING = 1e-4  # A picture's score may differ by so much between two batches or two devices.
 
 
 class Listing(Settings):
-    """`index.json`"""
+    """`index.json`. Paths are `Any`, since pydantic's `str` would refuse one that is not Unicode."""
 
-    model: str
+    model: Any
     model_digest: str
-    folder: str
-    files: list[object]  # below `folder`; pydantic's `str` would refuse a name that is not Unicode
-    skipped: list[object]  # a message for each picture that could not be read
+    folder: Any
+    files: list[Any]  # below `folder`
+    digests: list[str] = []  # of each of `files`; format 1 has none
+    skipped: list[Any]  # a message for each picture that could not be read
     vectors: str  # a file beside this one, with a row for each of `files` under each task's name
 
 
@@ -44,26 +46,55 @@ class Listing(Settings):
 class Index:
     folder: Path
     files: list[str] = field(repr=False)
+    digests: list[str] = field(repr=False)
     skipped: list[str] = field(repr=False)
     model: ReidModel = field(repr=False)
     vectors: dict[str, Tensor] = field(repr=False)
 
-    def search(self, text: str | None = None, image: str | Path | None = None, top: int = 10) -> pd.DataFrame:
+    def search(
+        self, text: str | None = None, image: ImageSource | None = None, top: int = 10
+    ) -> pd.DataFrame:
         """The best matches first: `rank`, `score` (a cosine), `file` (below the folder) and `path`."""
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
-        if image is not None and text is None:
-            query, task = self.model.embed_images([Path(image).expanduser()]), "i2i"
-        elif text is not None and image is None:
-            query, task = embed_description(self.model, text), "t2i"
-        else:
+        if (text is None) == (image is None):
             raise UserError("Give either a text or an image to search by.")
+        if not self.folder.is_dir():
+            raise UserError(f"The pictures of this index were in {self.folder}, which is gone. Index again.")
+        if text is None:
+            hits = self._hits(self.model.embed_images([image])[0], "i2i", top)  # type: ignore[list-item]
+        else:
+            hits = self._hits(embed_description(self.model, text)[0], "t2i", top)
         _say_if_simulated(self.model)
-        scores = (self.vectors[task] @ torch.from_numpy(query[0])).numpy()
-        best = np.argsort(-scores, kind="stable")[:top]
-        files = pd.Series([self.files[row] for row in best], dtype=object)
-        paths = pd.Series([str(self.folder / file) for file in files], dtype=object)
-        return pd.DataFrame({"rank": files.index + 1, "score": scores[best], "file": files, "path": paths})
+        best = sorted(hits, key=hits.__getitem__, reverse=True)[:top]
+        files = pd.Series(best, dtype=object)
+        paths = pd.Series([str(self.folder / file) for file in best], dtype=object)
+        scores = np.array([hits[file] for file in best])
+        return pd.DataFrame({"rank": files.index + 1, "score": scores, "file": files, "path": paths})
+
+    def _hits(self, query: np.ndarray, task: Task, top: int) -> dict[str, float]:
+        """Scores by file, as the files are now. It goes down the stored ranking until `top` have held."""
+        stored, hits, held = self.vectors[task].numpy() @ query, {}, 0
+        changed, gone = [], []
+        for row in np.argsort(-stored, kind="stable"):
+            file, score = self.files[row], stored[row]
+            try:
+                if not self.digests or file_digest(self.folder / file) != self.digests[row]:
+                    score = self.model.embed_images(self.folder / file, task)[0] @ query
+            except (OSError, UserError):
+                gone.append(file)
+                continue
+            hits[file] = float(score)
+            if abs(score - stored[row]) > ROUNDING:
+                changed.append(file)
+            if (held := held + (score > stored[row] - ROUNDING)) == top:
+                break
+        outdated = {"changed and embedded again": changed, "gone or unreadable, and left out": gone}
+        for fate, files in outdated.items():
+            if files:
+                message = f"Pictures {fate}: {len(files):,}, such as {files[0]}."
+                warnings.warn(f"{message} Make the index again to bring it up to date.", stacklevel=3)
+        return hits
 
 
 def build_index(model: str | Path, folder: str | Path, out: str | Path, *, device: str = "auto") -> Index:
@@ -73,29 +104,22 @@ def build_index(model: str | Path, folder: str | Path, out: str | Path, *, devic
         raise UserError(f"{folder} is not a folder.")
     if not (files := list(image_names(folder))):
         raise UserError(f"{folder} holds no pictures. These count: {' '.join(IMAGE_SUFFIXES)}.")
-    if out.is_file():
-        raise UserError(f"{out} is a file, and an index is a folder. Choose another name.")
-    if (out / "index.json").exists():
-        read_json(out / "index.json", "index")  # Someone else's file of that name must not be replaced.
+    require_folder(out, to_write=False)
+    _earlier_vectors(out)
     loaded, identity = load(model, device), model_digest(model)
     _say_if_simulated(loaded)
     require_folder(out)
-    with FileLock(out / ".lock"):
-        vectors, broken = embed_pictures(loaded, [folder / file for file in files], "indexing")
-        if not (files := [file for row, file in enumerate(files) if row not in broken]):
-            raise UserError(f"No picture in {folder} can be read. {broken[0]}")
-        name, skipped = f"vectors-{uuid.uuid4().hex}.safetensors", list(broken.values())
-        save_file(vectors, out / name)
-        flush(out / name)
-        listing = {"model": str(model), "model_digest": identity, "folder": str(folder), "vectors": name}
-        # Until this one file is replaced, the earlier index stands.
-        write_json(out / "index.json", "index", listing | {"files": files, "skipped": skipped})
-        for earlier in set(out.glob(VECTORS)) - {out / name}:
-            earlier.unlink()
-        discard_drafts(out)
-    for message in skipped:
+    # Hashed first, so that a file which changes in the meantime counts as changed.
+    digests = [_digest_if_readable(folder / file) for file in tqdm(files, "hashing", unit="picture", delay=5)]
+    vectors, broken = embed_pictures(loaded, [folder / file for file in files], "indexing")
+    if not (rows := [row for row in range(len(files)) if row not in broken]):
+        raise UserError(f"No picture in {folder} can be read. {broken[0]}")
+    files, digests = [files[row] for row in rows], [digests[row] for row in rows]
+    listing = {"model": str(model), "model_digest": identity, "folder": str(folder)}
+    _write(out, listing | {"files": files, "digests": digests, "skipped": list(broken.values())}, vectors)
+    for message in broken.values():
         warnings.warn(f"Skipped. {message}", stacklevel=2)
-    return Index(folder, files, skipped, loaded, vectors)
+    return Index(folder, files, digests, list(broken.values()), loaded, vectors)
 
 
 def open_index(index: str | Path, *, model: str | Path | None = None, device: str = "auto") -> Index:
@@ -104,20 +128,21 @@ def open_index(index: str | Path, *, model: str | Path | None = None, device: st
     if not (index / "index.json").is_file():
         raise UserError(f"{index} holds no index. Make one with: unireid index MODEL IMAGE_DIR --out INDEX")
     listing = Listing.parse(read_json(index / "index.json", "index"), str(index / "index.json"))
-    place, cure = Path(model or listing.model).expanduser(), "Give its place with --model, or index again."
+    place = Path(model or str(listing.model)).expanduser()
+    cure = "Give its place with --model, or index again."
     if not place.exists():
         raise UserError(f"The model of this index is not at {place}. {cure}")
     loaded = load(place, device)
     if model_digest(place) != listing.model_digest:
         raise UserError(f"The model at {place} has changed: it is not the one that made this index. {cure}")
     try:
-        vectors = load_file(index / Path(listing.vectors).name)
-    except (OSError, SafetensorError) as error:
+        vectors = safetensors.torch.load((index / Path(listing.vectors).name).read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
         raise UserError(f"The index in {index} is damaged; make it again. {error}") from None
-    if {len(rows) for rows in vectors.values()} != {len(listing.files)}:
-        raise UserError(f"The index in {index} is damaged; make it again. Its files and vectors differ.")
     files, skipped = (list(map(str, names)) for names in (listing.files, listing.skipped))
-    return Index(Path(listing.folder), files, skipped, loaded, vectors)
+    if {*map(len, vectors.values()), len(listing.digests or files)} != {len(files)} or not vectors:
+        raise UserError(f"The index in {index} is damaged; make it again. Its files and vectors differ.")
+    return Index(Path(str(listing.folder)), files, listing.digests, skipped, loaded, vectors)
 
 
 def embed_pictures(
@@ -144,6 +169,36 @@ def embed_description(model: ReidModel, text: str) -> np.ndarray:
     if words > tokenizer.context - 2:
         warnings.warn(f"Only the first {tokenizer.context - 2} tokens of the text are read.", stacklevel=3)
     return model.embed_texts([text])
+
+
+def _write(out: Path, listing: dict[str, Any], vectors: dict[str, Tensor]) -> None:
+    """Until `index.json` is replaced, which comes last, the earlier index stands."""
+    file = out / f"vectors-{uuid.uuid4().hex}.safetensors"
+    with FileLock(out / ".unireid-index.lock"):
+        earlier = _earlier_vectors(out)
+        discard_drafts(out)
+        with atomic_write(file) as draft:
+            draft.write_bytes(safetensors.torch.save(vectors))  # Its `save_file` hides a full disk's OSError.
+            flush(draft)
+        try:
+            write_json(out / "index.json", "index", listing | {"vectors": file.name})
+        except OSError:
+            file.unlink()
+            raise
+        for each in earlier:
+            each.unlink()
+
+
+def _earlier_vectors(out: Path) -> list[Path]:
+    """The file that an index in `out` wrote. Someone else's `index.json` is refused, not replaced."""
+    if not (out / "index.json").exists():
+        return []
+    name = read_json(out / "index.json", "index").get("vectors")
+    return [file for file in out.glob(VECTORS) if file.name == name]
+
+
+def _digest_if_readable(file: Path) -> str:
+    return file_digest(file) if file.is_file() and os.access(file, os.R_OK) else ""
 
 
 def _say_if_simulated(model: ReidModel) -> None:
