@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from unireid.data.benchmarks import Benchmark
+from unireid.data.trained_on import record_of, write_record
 from unireid.evaluation import score
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
@@ -177,6 +178,11 @@ class RunCache:
         model.spec = model.spec.but(simulated=simulated)
         save(model, run.folder / "model")
         write_csv(people, run.folder / "trained_on.csv")
+        seen = pd.concat(map(self._people, stages(arm)))  # Its starts count too.
+        names = dict.fromkeys([*seen["dataset"], *self.data.roles.own])
+        pictures = [record_of(self.data, name, seen["person"]) for name in names]
+        for folder in [run.folder / "model", *run.snapshots.values()]:
+            write_record(pictures, folder)
         history.to_csv(run.folder / "history.csv", index=False)
         record = {
             "arm": arm.model_dump(mode="json"),
