@@ -1,11 +1,14 @@
 """The `unireid` command."""
 
 import argparse
+import gc
+import io
 import json
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory, printable
@@ -18,6 +21,8 @@ SAVED_MODEL = "a saved model, such as outputs/laptop/model"
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     options.arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path may hold what the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(printable(str(message)))
@@ -112,7 +117,9 @@ def _parser() -> argparse.ArgumentParser:
     finetune.add_argument("--steps", type=int, default=300, metavar="N", help="for each stage (default: 300)")
     finetune.add_argument("--rate", type=float, help="the encoder's (default: 2e-3 for a CNN, else 1e-5)")
     finetune.add_argument("--seed", type=int, default=0, help="for training, and for a split that is drawn")
-    finetune.set_defaults(command=_finetune, after_interruption="Nothing was saved.")
+    finetune.set_defaults(
+        command=_finetune, after_interruption="The same command carries on from its checkpoint."
+    )
 
     index = commands.add_parser("index", help="embed a folder of person crops, to search it")
     index.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
@@ -183,7 +190,7 @@ def _finetune(options: argparse.Namespace) -> int:
     how = {name: getattr(options, name) for name in ("steps", "rate", "seed", "device")}
     scores = finetune(options.model, options.data, options.out, **how)
     shown = scores.to_string(float_format="{:.1f}".format, na_rep="")
-    print("Nobody was held out, so there are no scores." if scores.empty else shown)
+    print("Too few people were held out, so there are no scores." if scores.empty else shown)
     print(f"The model is in {options.out}, with each person's split in split.csv.")
     return 0
 
@@ -196,6 +203,18 @@ def _index(options: argparse.Namespace) -> int:
     return 0
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Imports make many objects that all stay. Looking for garbage among them slows a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_without_garbage_collection()
 def _search(options: argparse.Namespace) -> int:
     from unireid.search import open_index
 
