@@ -113,7 +113,7 @@ class Plan:
 
     def _obstacle(self, arm: Arm) -> str:
         profile, names = self.workspace.profile, _datasets(arm)
-        if (arm.target or TARGET in names) and not profile.data.t2i:
+        if (arm.kind != "stage1" or TARGET in names) and not profile.data.t2i:
             return NO_CAPTIONS
         if LARGE in names and not profile.data.captioned:
             return f"the {profile.name} profile has no large captioned set."
