@@ -1,58 +1,18 @@
 import json
-from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
 import torch
+import transformers
 from hypothesis import settings
-from PIL import Image
 
+from tests.helpers import COLUMNS, HOSTILE, HOSTILE_NAME, PEOPLE, put_captions, put_pictures, saved_csv
+from unireid.models.specs import TextSpec
 from unireid.study import Study
 from unireid.training.building import build_objective
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
-
-
-def golden(name):
-    return json.loads((Path(__file__).parent / "golden" / f"{name}.json").read_text())
-
-
-HOSTILE = r"<img src=x onerror=alert(1)> $\frac$"
-HOSTILE_NAME = HOSTILE.replace("\\", "")  # In a list of pictures, a backslash starts a folder.
-# As changes to smoke's image tower.
-CNN = {"library": "timm", "name": "resnet10t", "width": 8, "layers": 3, "dim": 16}
-VIT = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "layers": 2}
-KINDS = ["retext", "dynamix", "frozen", "trained", "joint"]
-
-
-def arm_of(study, kind):
-    first = study.stage1()
-    arms = [first, study.dynamix(), study.stage2(first), study.stage2(frozen=False), study.joint(first)]
-    return study.instances(arms[KINDS.index(kind)], 0)[0]
-
-
-def same_weights(first, second):
-    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return all(torch.equal(*pair) for pair in pairs)
-
-
-def put_pictures(folder, *names):
-    for number, name in enumerate(names):
-        file = folder / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        pixels = np.random.default_rng(number).integers(256, size=(16, 8, 3), dtype=np.uint8)
-        Image.fromarray(pixels).save(file, format="png")
-
-
-def put_captions(folder, file, records, pictures="imgs", key="file_path"):
-    """`records` are (id, split, path)."""
-    put_pictures(folder / pictures, *(path for _, _, path in records))
-    rows = [
-        {"id": who, "split": split, key: path, "captions": ["A coat.", "A hat."]}
-        for who, split, path in records
-    ]
-    (folder / file).write_text(json.dumps(rows))
 
 
 @pytest.fixture(scope="session")
@@ -142,3 +102,25 @@ def hostile_study(open_study, real_root, real_profile):
     study = open_study(profile=real_profile, data_root=real_root, interactive=True)
     study.run({"two_stage": study.stage2(study.stage1())})
     return study
+
+
+@pytest.fixture
+def shop(tmp_path):
+    rows = [
+        (f"{who}/{n}.png", who, f"door {n % 2}", f"A coat, size {who}.") for who in PEOPLE for n in range(3)
+    ]
+    put_pictures(tmp_path / "shop/crops", *(row[0] for row in rows))
+    return lambda *columns, name="labels.csv": saved_csv(
+        pd.DataFrame(rows, columns=COLUMNS)[list(columns or COLUMNS)], tmp_path / "shop/crops" / name
+    )
+
+
+@pytest.fixture
+def bert(tmp_path):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "coat"]
+    transformers.BertTokenizer(vocab={word: place for place, word in enumerate(words)}).save_pretrained(
+        tmp_path
+    )
+    shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.BertConfig(vocab_size=8, **shape).save_pretrained(tmp_path)
+    return TextSpec(library="transformers", name=str(tmp_path), pretrained=False)

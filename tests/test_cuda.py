@@ -5,8 +5,11 @@ import pytest
 import torch
 
 import unireid
-from conftest import KINDS, arm_of
-from test_team import assert_same_update, updates, updates_of_two
+from tests.helpers import (
+    KINDS,
+    arm_of,
+)
+from tests.training.test_distributed import assert_same_update, updates, updates_of_two
 from unireid.metrics import evaluate
 from unireid.speed.scoring import generated
 from unireid.training.loop import take_step

@@ -5,15 +5,15 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
 
-from unireid import UserError, shelf
+from tests.helpers import (
+    ROOT,
+)
 from unireid.study.profiles import load_profile
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
@@ -41,18 +41,6 @@ def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(tmp_path):
     assert all(
         (home / name).exists() for name in ("found.png", "tuned/model.json", "outputs/smoke/report.html")
     )
-
-
-def test_copying_again_keeps_edits_and_a_strangers_notebooks_are_not_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "notebooks").mkdir()
-    (mine := tmp_path / "notebooks/09_explorer.ipynb").write_text("mine")
-    assert shelf.chosen_notebooks(["9"]) != [mine]
-    assert sum(not is_copied for is_copied in shelf.copy_notebooks(mine.parent).values()) == 1
-    assert shelf.chosen_notebooks(["9"]) == [mine] and mine.read_text() == "mine"
-    mine.with_name("09_explorer-Copy1.ipynb").touch()
-    with pytest.raises(UserError, match="one number"):
-        shelf.chosen_notebooks([])
 
 
 def test_the_example_of_a_new_loss_gets_a_verdict(open_study, tmp_path):

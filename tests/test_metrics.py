@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conftest import golden
-from unireid import UserError
+from tests.helpers import (
+    golden,
+)
+from unireid import UserError, metrics
 from unireid.metrics import METRICS, evaluate
+from unireid.speed import scoring
 
 
 def figures(scores):
@@ -67,3 +71,23 @@ def test_one_camera_is_explained_and_an_absent_person_is_counted():
         evaluate(np.eye(2), np.eye(2), [0, 1], [0, 1], [0, 0], [0, 0])
     scores = evaluate(np.eye(2), np.eye(2), [0, 5], [0, 1])
     assert (scores.skipped, scores.map) == (1, 100)
+
+
+@given(st.integers(0, 999))
+def test_the_device_counts_ranks_as_the_host_does_ties_included(seed):
+    rng = np.random.default_rng(seed)
+    block = torch.tensor(rng.integers(-3, 4, size=(6, 20))).float()
+    own = [rng.permutation(20)[: rng.integers(6)] for _ in block]
+    matches = [rows[rng.random(len(rows)) < 0.7] for rows in own]
+    host, device = (
+        [ranks.tolist() for ranks in count(block.clone(), matches, own)]
+        for count in (metrics._ranks_on_host, metrics._ranks_on_device)
+    )
+    assert host == device
+
+
+def test_scoring_never_holds_the_whole_matrix():
+    given = scoring.generated(0.3, shrink=20)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        metrics.evaluate(given[0][:, :8], given[1][:, :8], *given[2:], chunk=16)
+    assert max(event.cpu_memory_usage for event in profile.events()) == 16 * len(given[1]) * 4

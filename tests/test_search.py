@@ -4,16 +4,16 @@ import shutil
 import sys
 import warnings
 
-import numpy as np
 import pytest
 from PIL import Image
 
 import unireid
-from conftest import HOSTILE, put_pictures
-from unireid import search, views
+from tests.helpers import (
+    HOSTILE,
+    put_pictures,
+)
+from unireid import UserError, search, views
 from unireid.cli import main
-from unireid.data.pictures import read_picture
-from unireid.errors import UserError
 from unireid.models.storage import save
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model was trained on simulated")
@@ -43,19 +43,6 @@ def test_scores_are_the_cosines_of_the_models_own_embeddings(index, model, photo
     assert by_text["score"].to_numpy() == pytest.approx(expected, abs=1e-5)
     assert by_text["rank"].tolist() == [1, 2, 3, 4] and by_text["score"].is_monotonic_decreasing
     assert len(by_photo) == 3 and by_photo.loc[0, ["file", "score"]].tolist() == ["b.JPG", pytest.approx(1)]
-
-
-def test_every_usual_kind_of_file_reads_as_the_same_picture(tmp_path):
-    grey = Image.fromarray(np.linspace(0, 255, 32 * 16).reshape(32, 16).astype(np.uint8))
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    grey.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=turned, quality=98)
-    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    kinds = {"L": "png", "LA": "png", "RGBA": "png", "P": "gif", "CMYK": "jpg", "RGB": "webp"}
-    for mode, suffix in kinds.items():
-        grey.convert(mode).save(tmp_path / f"{mode}.{suffix}", quality=98)
-    for file in tmp_path.iterdir():
-        assert np.abs(read_picture(file, (32, 16)) - np.asarray(grey, int)[..., None]).max() < 8, file.name
 
 
 def test_hidden_files_are_ignored_and_broken_ones_named(model, photos, tmp_path, capsys):

@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from unireid import cli
+
+
+def golden(name):
+    return json.loads((Path(__file__).parent / "golden" / f"{name}.json").read_text())
+
+
+HOSTILE = r"<img src=x onerror=alert(1)> $\frac$"
+HOSTILE_NAME = HOSTILE.replace("\\", "")  # In a list of pictures, a backslash starts a folder.
+# As changes to smoke's image tower.
+CNN = {"library": "timm", "name": "resnet10t", "width": 8, "layers": 3, "dim": 16}
+VIT = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "layers": 2}
+KINDS = ["retext", "dynamix", "frozen", "trained", "joint"]
+
+
+def arm_of(study, kind):
+    first = study.stage1()
+    arms = [first, study.dynamix(), study.stage2(first), study.stage2(frozen=False), study.joint(first)]
+    return study.instances(arms[KINDS.index(kind)], 0)[0]
+
+
+def same_weights(first, second):
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+def put_pictures(folder, *names):
+    for number, name in enumerate(names):
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(number).integers(256, size=(16, 8, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(file, format="png")
+
+
+def put_captions(folder, file, records, pictures="imgs", key="file_path"):
+    """`records` are (id, split, path)."""
+    put_pictures(folder / pictures, *(path for _, _, path in records))
+    rows = [
+        {"id": who, "split": split, key: path, "captions": ["A coat.", "A hat."]}
+        for who, split, path in records
+    ]
+    (folder / file).write_text(json.dumps(rows))
+
+
+def refused(capsys, *arguments):
+    assert cli.main(list(map(str, arguments))) == 1
+    error = capsys.readouterr().err
+    assert error.count("unireid: ") == 1
+    return error
+
+
+CLIP = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "pretrained": False, "width": 16, "layers": 2}
+
+
+PEOPLE = ["007", "7", "NA", "=1+1", "a_b%", *map(str, range(100, 115))]
+COLUMNS = ["path", "identity", "camera", "caption"]
+
+
+def saved_csv(table, file):
+    table.to_csv(file, index=False)
+    return file
+
+
+def profile_for(file, own, **roles):
+    roles = {
+        "multi_camera": ["shop"],
+        "captioned": [],
+        "single_camera": [],
+        "i2i": ["shop"],
+        "t2i": ["shop"],
+    } | roles
+    file.write_text(json.dumps({"extends": "smoke", "data": {"own": own, **roles}}))
+    return file
+
+
+ROOT = Path(__file__).parents[1]
+STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop")]
+
+
+def labels(table):
+    return [
+        (row.identity, None if pd.isna(row.camera) else row.camera, row.split) for row in table.itertuples()
+    ]
+
+
+def run_study(out, *options):
+    """The command's status."""
+    return cli.main(["study", "--profile", "smoke", "--device", "cpu", "--out", str(out), *options])

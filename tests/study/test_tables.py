@@ -1,0 +1,21 @@
+import pandas as pd
+import pytest
+
+from unireid import UserError
+
+
+def test_names_stay_text_in_every_kind_of_table(open_study, capsys):
+    study = open_study()
+    study.show(pd.DataFrame({"=2+2": ["=1+1", "a_b 5%"]}, index=["@me", "<b>"]), "names", "50% of a_b")
+    assert (study.folder / "tables/test_names.csv").read_text().startswith("index,'=2+2,source\n'@me,'=1+1,")
+    latex = (study.folder / "tables/test_names.tex").read_text()
+    assert r"a\_b 5\%" in latex and r"50\% of a\_b" in latex
+
+
+def test_users_text_stays_text_in_tables(open_study):
+    study = open_study()
+    study.show(pd.DataFrame({"a_b": ["<b>50%</b>"]}), "odd", "100% & more")
+    latex = (study.folder / "tables/test_odd.tex").read_text()
+    assert r"a\_b" in latex and r"50\%" in latex and r"100\% \& more (smoke profile, simulated data)" in latex
+    with pytest.raises(UserError, match="must start with a letter"):
+        study.run({"=1+1": study.stage1()})

@@ -1,0 +1,100 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from tests.helpers import (
+    same_weights,
+)
+from unireid import UserError
+from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom
+
+SOURCE = """
+from unireid.training import Stage2Objective
+SCALE = 2
+def helper(loss):
+    return SCALE * loss
+class Mine(Stage2Objective):
+    def pair_loss(self, image, text, person):
+        return helper(super().pair_loss(image, text, person))
+"""
+
+
+class Scaled(Stage2Objective):
+    def setup(self, catalog, by):
+        self.by = by
+
+    def pair_loss(self, image, text, person):
+        return self.by * super().pair_loss(image, text, person)
+
+
+class Tidy(Stage1Objective):
+    def forward(self, batch):
+        return super().forward(batch) | {"tidy": self.online.neck.weight.square().mean()}
+
+
+def test_an_objective_of_ones_own_is_trained_and_cached_by_its_settings(shared_study, two_stage):
+    once, twice = (shared_study.train(two_stage.arm.but(objective=custom(Scaled, by=by))) for by in (1, 2))
+    assert same_weights(once.model, two_stage.model) and once.folder != twice.folder
+    assert np.allclose(twice.losses.iloc[0], 2 * once.losses.iloc[0])
+    assert set(twice.record["arm"]["objective"]) == {"name", "code", "settings"}
+    assert "tidy" in shared_study.train(shared_study.stage1(objective=custom(Tidy))).losses
+
+
+def defined(source, file):
+    file.write_text(source)
+    exec(compile(source, file, "exec"), names := {"__name__": "__main__"})
+    return custom(names["Mine"])
+
+
+def test_an_edit_is_a_new_run_and_a_comment_is_not(tmp_path):
+    first = defined(SOURCE, tmp_path / "a.py")
+    assert defined(SOURCE.replace("* loss", "*  loss  # why"), tmp_path / "b.py").code == first.code
+    for number, edit in enumerate([("= 2", "= 3"), ("* loss", "+ loss"), ("(image, text", "(text, image")]):
+        assert defined(SOURCE.replace(*edit), tmp_path / f"{number}.py").code != first.code
+    assert issubclass(pickle.loads(pickle.dumps(first)).kind, Stage2Objective)
+
+
+def test_a_value_that_the_loss_reads_counts_too(tmp_path):
+    for value in ("torch.tensor(2)", "torch.nn.Softplus(2)", "functools.partial(pow, 2)"):
+        source = "import functools, torch" + SOURCE.replace("= 2", f"= {value}")
+        assert (
+            defined(source, tmp_path / "a.py").code
+            != defined(source.replace("2)", "3)"), tmp_path / "a.py").code
+        )
+
+
+def test_a_variable_of_the_notebook_counts_only_where_the_loss_reads_it(tmp_path):
+    method = "\n    def names(self, terms):\n        return [name for name in terms], lambda part: part\n"
+    codes = {
+        defined(f"name = part = terms = {value}{SOURCE}{method}", tmp_path / f"{value}.py").code
+        for value in (1, 2)
+    }
+    assert len(codes) == 1
+
+    def made(scale):
+        class Enclosed(Stage2Objective):
+            def forward(self, batch):
+                return {name: scale * term for name, term in super().forward(batch).items()}
+
+        return custom(Enclosed).code
+
+    assert made(1) == made(1) != made(2)
+
+
+def test_a_notebooks_class_can_be_used_again_after_training(shared_study, two_stage, tmp_path):
+    first = defined(SOURCE, tmp_path / "a.py")
+    shared_study.train(two_stage.arm.but(objective=first))
+    assert custom(first.kind).code == first.code
+    first.kind.pair_loss.__globals__["SCALE"] = 3
+    with pytest.raises(UserError, match="has changed"):
+        shared_study.train(two_stage.arm.but(objective=first, epochs=1))
+
+
+def test_a_wrong_objective_is_explained(shared_study):
+    with pytest.raises(UserError, match="'by'"):
+        custom(Scaled, bye=2)
+    with pytest.raises(UserError, match="subclass of Stage1Objective"):
+        shared_study.train(shared_study.stage1(objective=custom(Scaled, by=1)))
+    with pytest.raises(UserError, match="frozen=False"):
+        shared_study.train(shared_study.stage2(shared_study.stage1(), objective=custom(Rehearsal)))

@@ -1,0 +1,159 @@
+"""Notebook 09 as a person uses it. Every caption and file name here holds markup."""
+
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+import unireid
+from tests.helpers import (
+    HOSTILE,
+)
+from tests.views import jupyterlab_driver as lab
+from unireid.lab import Toy
+from unireid.shelf import chosen_notebooks
+from unireid.views.explorer.plot import SCALE
+
+pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM")
+expect.set_options(timeout=lab.PATIENCE)
+
+
+def test_the_explorer_in_jupyterlab(hostile_study, tmp_path):
+    study, given = hostile_study, hostile_study.parameters
+    notebook = nbformat.read(chosen_notebooks(["09"])[0], 4)
+    for name in ("profile", "data_root", "out", "device"):
+        notebook.cells[1].source += f"\n{name} = {str(getattr(given, name))!r}"
+    nbformat.write(notebook, tmp_path / "explorer.ipynb")
+
+    with lab.opened(tmp_path / "explorer.ipynb", tmp_path / "home") as page:
+        alerts = []
+        page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
+        lab.command(page, "notebook:run-all-cells")
+        widget, still = page.locator(".unireid"), page.locator(".jp-RenderedImage img")
+        expect(widget.get_by_text("this layout keeps")).to_have_count(2)
+        expect(still).to_be_hidden()
+
+        colour_by(widget, "modality")
+        expect(widget.locator(".key")).to_have_count(2)
+
+        widget.get_by_label("Centre each modality").check()
+        widget.get_by_role("button", name="Export Parquet").click()
+        expect(widget.get_by_text(re.compile("Saved .*points.parquet"))).to_be_visible()
+        page.wait_for_timeout(3000)  # The plots are replaced.
+        point, canvas = (
+            pd.read_parquet(study.folder / "points.parquet").iloc[2],
+            widget.locator("canvas").first,
+        )
+        for _ in range(100):  # Nothing on the page tells when WebGL has drawn.
+            page.wait_for_timeout(1000)
+            pixel = pixel_of(canvas, float(point["x"]), float(point["y"]))
+            page.mouse.move(pixel[0] + 1, pixel[1])
+            page.mouse.move(*pixel)
+            if widget.get_by_text(f"file: {point['file']}").count():
+                break
+        expect(widget.get_by_text(f"file: {point['file']}")).to_be_visible()
+        page.mouse.click(*pixel)
+        expect(widget.locator(".found.right")).to_have_count(2)
+
+        widget.get_by_title("Activate lasso selection").first.click()
+        lasso_everything(page, canvas)
+        expect(widget.get_by_text("18 points of 3 people")).to_be_visible()
+        expect(widget.locator(".sheet img")).to_have_count(6)
+        expect(widget.locator(".sheet .words").first).to_contain_text(HOSTILE)
+
+        widget.locator("select[size]").first.select_option(index=0)
+        expect(widget.locator(".found.right")).to_have_count(4)
+        expect(widget.locator(".found.wrong")).to_have_count(8)
+
+        text, gallery = f"a red coat {HOSTILE}", study.data.benchmark("t2i").gallery
+        widget.get_by_placeholder("Describe someone").fill(text)
+        page.keyboard.press("Enter")
+        expect(widget.locator("mark").nth(2)).to_have_text("coat")
+        model = unireid.load(study.train(study.stage2(study.stage1())).folder / "model")
+        cosines = model.embed_images(gallery["path"], "t2i") @ model.embed_texts([text])[0]
+        found = widget.locator(".ranking").first.locator(".found")
+        expected = gallery["file"].iloc[(-cosines).argsort()].tolist()
+        assert [tile.get_attribute("title") for tile in found.all()] == expected
+
+        with page.expect_file_chooser() as chooser:
+            widget.get_by_role("button", name="Photo").click()
+        chooser.value.set_files(gallery["path"].iloc[4])
+        expect(found.first).to_contain_text("1.00")
+        expect(found.first).to_have_attribute("title", gallery["file"].iloc[4])
+
+        assert not alerts and not page.locator("img[src=x], .unireid mjx-container").count()
+
+        lab.command(page, "docmanager:save")
+        page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
+        page.evaluate("window.jupyterapp.serviceManager.sessions.shutdownAll()")
+        page.reload()
+        expect(still).to_be_visible()
+
+
+def colour_by(widget, name):
+    widget.locator(".widget-dropdown", has_text="Colour").locator("select").select_option(label=name)
+
+
+def pixel_of(canvas, x, y):
+    """The plot is a square in the middle of its canvas."""
+    canvas.evaluate("element => element.scrollIntoView({block: 'center'})")
+    box = canvas.bounding_box()
+    side = box["height"] / (SCALE[1] - SCALE[0])
+    return box["x"] + box["width"] / 2 + side * (x - 0.5), box["y"] + box["height"] / 2 - side * (y - 0.5)
+
+
+def lasso_everything(page, canvas):
+    corners = [pixel_of(canvas, x, y) for x, y in [(-0.1, -0.02), (-0.1, 1.02), (1.1, 1.02), (1.1, -0.02)]]
+    page.mouse.move(*corners[0])
+    page.mouse.down()
+    for x, y in [*corners[1:], corners[0]]:
+        for nudge in (-8, -4, 0):  # The lasso takes a point only after some time and some way.
+            page.mouse.move(x + nudge, y)
+            page.wait_for_timeout(100)
+    page.mouse.up()
+
+
+def test_the_toy_in_jupyterlab(tmp_path):
+    notebook = nbformat.read(chosen_notebooks(["08"])[0], 4)
+    notebook.cells[1].source += f"\nprofile, out = 'smoke', {str(tmp_path)!r}"
+    last = next(number for number, cell in enumerate(notebook.cells) if "ToyControls" in cell.source)
+    notebook.cells = notebook.cells[: last + 1]
+    nbformat.write(notebook, tmp_path / "lab.ipynb")
+
+    with lab.opened(tmp_path / "lab.ipynb", tmp_path / "home") as page:
+        lab.command(page, "notebook:run-all-cells")
+        toy = page.locator(".unireid-toy")
+
+        def shows(steps=0, **settings):
+            cosine = Toy(**settings).readings()["cosine of the pulls"]
+            expect(toy).to_contain_text(f"Step {steps}. Cosine of the pulls: {cosine:+.2f}")
+
+        def slide(name, share):
+            track = toy.locator(".widget-slider", has_text=name).locator(".noUi-base")
+            track.locator(".noUi-handle").hover()
+            box = track.bounding_box()
+            page.mouse.down()
+            page.mouse.move(box["x"] + share * box["width"], box["y"], steps=5)
+            page.mouse.up()
+
+        shows()
+        first = toy.locator("img").get_attribute("src")
+        slide("caption loss", 0.5)
+        shows(loss="TAL")
+        slide("caption detail", -0.1)
+        shows(loss="TAL", detail=0)
+        slide("identity weight", -0.1)
+        shows(identity_weight=0)
+        slide("identity weight", 1.1)
+        shows(loss="TAL", detail=0)
+        slide("caption weight", -0.1)
+        shows(caption_weight=0)
+        assert toy.locator("img").get_attribute("src") != first
+
+        toy.get_by_label("freeze the pictures").check()
+        toy.locator(".widget-play button").first.click()
+        expect(toy).to_contain_text(re.compile(r"Step \d\d"))
+        toy.locator(".widget-play button").nth(1).click()
+        shows(caption_weight=0)

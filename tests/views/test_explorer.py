@@ -1,0 +1,198 @@
+"""The explorer without a browser. No test rests on where UMAP puts a point."""
+
+import html
+import re
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.io import savemat
+from torch.nn.functional import normalize
+
+from tests.helpers import (
+    HOSTILE_NAME,
+)
+from unireid import UserError
+from unireid.data.attributes import MARKET_FIELDS, attributes
+from unireid.data.pictures import read_picture, read_pictures
+from unireid.study.scoring import score
+from unireid.views.explorer import colours, layouts, scene
+from unireid.views.explorer.kept import kept_patches, kept_words
+
+
+@pytest.fixture(scope="module")
+def study(shared_study):
+    first = shared_study.stage1()
+    arms = {"ours": shared_study.stage2(first), "rde": shared_study.stage2(frozen=False)}
+    shared_study.run(arms | {"photos_only": shared_study.dynamix()})
+    return type(shared_study)("09", **dict(shared_study.parameters.but(interactive=True)))
+
+
+@pytest.fixture
+def controls(study):
+    return study.explore(None, "ours", "rde")._controls
+
+
+def choose(dropdown, start):
+    dropdown.index = next(
+        place for place, option in enumerate(dropdown.options) if option[0].startswith(start)
+    )
+
+
+@pytest.mark.parametrize("task", ["i2i", "t2i"])
+def test_aps_and_rankings_are_those_of_the_protocol(study, task):
+    benchmark, shown = study.data.benchmark(task), study.explore(None, "ours", task=task)._controls.scene
+    space, table = shown.sides[0].space, shown.points.table
+    scores = score(space.model, benchmark)
+    rankings = [space.rank(int(point)) for point in np.flatnonzero(table["role"] == "query")]
+    assert np.nanmean(space.ap) == pytest.approx(scores["map"], abs=1e-3)
+    assert 100 * np.mean([each.is_match[0] for each in rankings]) == pytest.approx(scores["rank1"])
+    assert 100 * np.mean([each.first_match <= 5 for each in rankings]) == pytest.approx(scores["rank5"])
+    assert all(0 not in space.rank(0).found and (np.diff(each.cosines) <= 0).all() for each in rankings)
+    assert shown.worst(0, 3).iloc[0] == np.nanmin(space.ap)
+    assert abs(shown.most_changed(3).iloc[0]) == np.nanmax(abs(space.ap - shown.sides[1].space.ap))
+
+
+def test_a_typed_caption_and_a_sent_photo_rank_as_their_points_do(controls):
+    space, table = controls.scene.sides[0].space, controls.scene.points.table
+    last = len(table) - 1
+    typed = space.rank(table["caption"][last])
+    assert typed.found.tolist() == space.rank(last).found.tolist() and typed.nearest[0] == last
+    content = Path(table["path"][3]).read_bytes()
+    assert space.rank(content).found[0] == 3
+    controls._ask(content)
+    assert "trained on simulated people" in controls.results.value
+    controls._ask(b"no picture")
+    assert "Cannot read the picture" in controls.results.value
+
+
+def test_a_selection_is_linked_and_outlasts_a_change_of_model(controls):
+    controls.plots[1].widget.selection = np.array([0, 1, 20], dtype=np.uint32)
+    assert controls.plots[0].widget.selection.tolist() == [0, 1, 20] and "3 points" in controls.results.value
+    controls.runs[1].value = "photos_only"
+    assert controls.selected.tolist() == [0, 1, 20]
+    assert controls.plots[1].widget.filter.tolist() == list(range(12))
+    controls.lists[0].index = 0
+    assert (
+        controls.results.value.count('class="found ') == 10 and "without captions" in controls.results.value
+    )
+    choose(controls.benchmarks, "all")
+    assert not len(controls.selected) and controls.scene.points.table["data set"].nunique() == 2
+    for by in controls.colour.options:
+        controls.colour.value = by
+        colouring = colours.colouring(controls.scene.sides[0].space, by)
+        assert controls.plots[0].widget.points[:, 2].tolist() == colouring.codes.tolist()
+    assert {"camera", "modality", "data set", "umbrella", colours.AP} < set(controls.colour.options)
+
+
+@pytest.mark.parametrize("fault", [UserError("A picture is broken."), KeyboardInterrupt()])
+def test_after_a_failed_change_the_controls_name_what_is_shown(controls, monkeypatch, fault):
+    monkeypatch.setattr(controls.atlas, "scene", mock.Mock(side_effect=fault))
+    choose(controls.benchmarks, "all")
+    assert controls.benchmarks.value == controls.scene.points.benchmarks
+    assert re.search("broken|Interrupted", controls.status.value)
+
+
+def test_reopening_embeds_and_lays_out_nothing_but_a_damaged_cache_is_made_again(
+    study, controls, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        for work in ("vectors_of", "lay_out"):
+            patch.setattr(scene, work, lambda *_: pytest.fail("It was computed again."))
+        again = study.explore(None, "ours", "rde")._controls.scene
+    assert np.array_equal(again.sides[1].places, controls.scene.sides[1].places)
+    study.folder.joinpath("explorer").rename(study.folder / "kept")
+    study.folder.joinpath("explorer").mkdir()
+    for file in study.folder.glob("kept/*"):
+        (study.folder / "explorer" / file.name).write_bytes(b"cut")
+    remade = study.explore(None, "ours", "rde")._controls.scene
+    assert np.array_equal(remade.sides[0].space.ap, again.sides[0].space.ap, equal_nan=True)
+
+
+def test_layouts_are_centred_aligned_and_extended_as_stated(controls, monkeypatch):
+    given, space = [], controls.scene.sides[0].space
+    monkeypatch.setattr(layouts, "layout", lambda rows, start: given.append(rows) or rows[:, :2])
+    before = space.vectors["t2i"].clone()
+    first = layouts.lay_out(space, centred=False)["places"]
+    mirrored = 1 - first.flip(1)
+    assert torch.allclose(layouts.lay_out(space, False, mirrored)["places"], mirrored, atol=1e-5)
+    layouts.lay_out(space, centred=True)
+    assert np.linalg.norm(given[2].mean(axis=0)) < 0.3 * np.linalg.norm(given[0].mean(axis=0))
+    assert torch.equal(space.vectors["t2i"], before)
+    monkeypatch.setattr(layouts, "MOST", 20)
+    assert layouts.lay_out(space, False)["places"].isfinite().all() and len(given[-1]) == 20
+
+
+def test_faithfulness_is_one_for_a_true_layout_and_chance_for_a_random_one():
+    rng = np.random.default_rng(0)
+    circle = normalize(torch.tensor(rng.normal(size=(200, 2))))
+    assert layouts.faithfulness(circle, circle.numpy()) == 1
+    assert layouts.faithfulness(circle, rng.random((200, 2))) == pytest.approx(10 / 199, abs=0.02)
+
+
+def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
+    model, path = controls.scene.sides[0].space.model, controls.scene.points.table["path"][0]
+    size = model.spec.image.size
+    cells, pixels = kept_patches(model, read_picture(path, size)), read_pictures([path], size)
+    marked = model.image(pixels).tokens[0, cells.ravel()]
+    assert cells.shape == (size[0] // 8, 1)
+    assert torch.allclose(marked.sum(dim=0), model.see(pixels)[0, 1:].sum(dim=0), atol=1e-5)
+    assert kept_words(model, "a red coat") == [("a", True), ("red", True), ("coat", True)]
+    assert "".join(word for word, _ in kept_words(model, "红色 née")) == "红色née"
+    text, tower = "a red coat and " * 30, model.text_tower
+    features, is_kept = tower(tower.tokenizer([text])), [kept for _, kept in kept_words(model, text)]
+    assert len(is_kept) == 75
+    assert torch.allclose(features.tokens[0, 1:-1][is_kept].sum(0), features.top(22)[0].sum(0), atol=1e-5)
+
+
+def test_the_export_has_each_models_points(study, tmp_path):
+    explorer = study.explore(None, "ours", "photos_only")
+    explorer.export(tmp_path / "points.parquet")
+    rows = pd.read_parquet(tmp_path / "points.parquet")
+    assert rows.groupby("model").size().to_dict() == {"ours": 36, "photos_only": 12}
+    first, model = rows.iloc[0], explorer._controls.scene.sides[0].space.model
+    assert first["embedding"] == pytest.approx(model.embed_images([first["path"]], "t2i")[0], abs=1e-5)
+    assert rows[["x", "y"]].stack().between(0, 1).all() and rows["ap"].count() == 24
+    with pytest.raises(UserError, match="is a folder"):
+        explorer.export(tmp_path)
+    assert (tmp_path / "points.parquet").exists()
+
+
+def test_users_text_stays_text(hostile_study):
+    controls = hostile_study.explore()._controls
+    table = controls.scene.points.table
+    pages = []
+    for point in (0, len(table) - 1):
+        controls._hover(point)
+        controls._select(np.array([point]))
+        pages += [controls.card.value, controls.results.value]
+    controls._select(np.arange(len(table)))
+    for page in [*pages, controls.results.value]:
+        assert HOSTILE_NAME in html.unescape(page) and "<img src=x" not in page
+
+
+def test_nobody_matches_a_distractor_and_markets_attributes_are_read(hostile_study):
+    fields = {name: [1, 2] for name in [*MARKET_FIELDS, "upred", "downblue"]} | {"up": [2, 2]}
+    splits = {"train": ["0001", "0002"], "test": ["0021", "0022"]}
+    content = {split: fields | {"image_index": np.array(who, object)} for split, who in splits.items()}
+    savemat(file := hostile_study.data.root / "market_attribute.mat", {"market_attribute": content})
+    shown = hostile_study.explore(task="i2i")._controls.scene
+    known = (
+        shown.points.table.drop_duplicates("person").set_index("person")[["hair", "top colour"]].fillna("")
+    )
+    assert known.loc[["market1501/21", "market1501/22"]].to_numpy().tolist() == [
+        ["short", ""],
+        ["long", "red"],
+    ]
+    assert not shown.sides[0].space.rank(0).is_match.any()
+    file.write_text("cut")
+    with pytest.raises(UserError, match="not Market-1501's attribute file"):
+        attributes(hostile_study.data, "market1501", shown.points.table)
+
+
+def test_with_no_finished_run_it_says_what_to_run(open_study, capsys):
+    assert open_study().explore() is None
+    assert re.search("unireid study --profile=smoke .* --only 00", capsys.readouterr().out)
