@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: study lab test lint benchmark gpu-check
+.PHONY: study lab test test-fast lint benchmark gpu-check
 
 # Options go in ARGS: make study ARGS="--only 00 02 --seeds 0 1"
 study: .venv/installed
@@ -12,7 +12,10 @@ lab: .venv/installed
 	JUPYTER_PATH="$(CURDIR)/.venv/share/jupyter" $(BIN)/python -m jupyterlab notebooks $(ARGS)
 
 test: .venv/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+test-fast: .venv/installed
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 benchmark: .venv/installed
 	$(BIN)/unireid benchmark $(ARGS)

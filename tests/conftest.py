@@ -1,24 +1,42 @@
+import gc
 import json
+import shutil
 
 import pandas as pd
 import pytest
-import torch
-import transformers
 from hypothesis import settings
 
-from tests.helpers import COLUMNS, HOSTILE, HOSTILE_NAME, PEOPLE, put_captions, put_pictures, saved_csv
-from unireid.models.specs import TextSpec
-from unireid.study import Study
-from unireid.training.building import build_objective
+from tests.helpers import (
+    COLUMNS,
+    HOSTILE,
+    HOSTILE_NAME,
+    PEOPLE,
+    objective_of,
+    put_captions,
+    put_pictures,
+    saved_csv,
+    smoke_study,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector need not walk through all that is imported, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(scope="session")
 def shared_study(tmp_path_factory):
     """For tests that only add runs to the cache."""
-    return Study("test", profile="smoke", out=tmp_path_factory.mktemp("shared"), device="cpu")
+    return smoke_study(tmp_path_factory.mktemp("shared"))
 
 
 @pytest.fixture(scope="session")
@@ -32,16 +50,30 @@ def build(shared_study):
         arm = shared_study.instances(arm, 0)[0]
         start = getattr(arm, "start", None)
         model = start and shared_study.train(start).model
-        return build_objective(arm, shared_study.data, model, torch.device(device))
+        return objective_of(shared_study, arm, model, device)
 
     return built
 
 
 @pytest.fixture
-def open_study(tmp_path):
-    return lambda notebook="test", **given: Study(
-        notebook, **{"profile": "smoke", "out": tmp_path, "device": "cpu", **given}
-    )
+def open_study(shared_study, tmp_path):
+    """Opens studies in a folder of this test's own. The simulated people are copied, not drawn again."""
+
+    def opened(notebook="test", **given):
+        if "profile" not in given and not (tmp_path / "smoke/data").exists():
+            shutil.copytree(shared_study.folder / "data", tmp_path / "smoke/data")
+        return smoke_study(tmp_path, notebook, **given)
+
+    return opened
+
+
+@pytest.fixture
+def trained_study(open_study, two_stage):
+    """A study of this test's own, with a copy of both runs of `two_stage` in its cache."""
+    study = open_study()
+    for run in (two_stage.start, two_stage):
+        shutil.copytree(run.folder, study.folder / "runs" / run.folder.name)
+    return study
 
 
 @pytest.fixture
@@ -117,6 +149,10 @@ def shop(tmp_path):
 
 @pytest.fixture
 def bert(tmp_path):
+    import transformers
+
+    from unireid.models.specs import TextSpec
+
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "coat"]
     transformers.BertTokenizer(vocab={word: place for place, word in enumerate(words)}).save_pretrained(
         tmp_path

@@ -1,9 +1,10 @@
+"""What several test files share. The process that only hands out tests imports this, so it needs no torch."""
+
 import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from unireid import cli
@@ -29,7 +30,7 @@ def arm_of(study, kind):
 
 def same_weights(first, second):
     pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
-    return all(torch.equal(*pair) for pair in pairs)
+    return all(one.equal(other) for one, other in pairs)
 
 
 def put_pictures(folder, *names):
@@ -94,3 +95,18 @@ def labels(table):
 def run_study(out, *options):
     """The command's status."""
     return cli.main(["study", "--profile", "smoke", "--device", "cpu", "--out", str(out), *options])
+
+
+def smoke_study(out, notebook="test", **given):
+    from unireid.study import Study
+
+    return Study(notebook, **{"profile": "smoke", "out": out, "device": "cpu", **given})
+
+
+def objective_of(study, arm, start=None, device="cpu"):
+    """What trains `arm`, from the model `start`."""
+    import torch
+
+    from unireid.training.building import build_objective
+
+    return build_objective(arm, study.data, start, torch.device(device))

@@ -1,19 +1,13 @@
 """A mistake gets one message and a non-zero status. Anything else would raise out of `main`."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import (
-    refused,
-    run_study,
-)
+from tests.helpers import refused, run_study
 from unireid import cli
 
 DAMAGE = {
@@ -38,6 +32,7 @@ def test_a_damaged_model(two_stage, tmp_path, capsys, file, damage):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_a_damaged_run(two_stage, tmp_path, capsys, damage):
     file = (
         shutil.copytree(two_stage.start.folder, tmp_path / "smoke/runs" / two_stage.start.folder.name)
@@ -66,23 +61,14 @@ def test_too_little_memory(monkeypatch, capsys, tmp_path):
         "stage2.text={library: transformers, name: a/b, pretrained: true}",
     ],
 )
-def test_no_network_for_pretrained_weights(tmp_path, change):
-    command = [
-        sys.executable,
-        "-m",
-        "unireid",
-        "study",
-        "--profile",
-        "smoke",
-        "--out",
-        tmp_path,
-        "--only",
-        "00",
-    ]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
-    done = subprocess.run([*command, "--set", change], env=offline, capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.count("connect to the network") == 1
-    assert "Traceback" not in done.stderr
+@pytest.mark.slow
+def test_no_network_for_pretrained_weights(tmp_path, monkeypatch, capfd, change):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    for name in ("socket.getaddrinfo", "socket.socket.connect"):
+        monkeypatch.setattr(name, lambda *_, **__: pytest.fail("went to the network"))
+    error = refused(capfd, "study", "--profile", "smoke", "--out", tmp_path, "--only", "00", "--set", change)
+    assert error.count("connect to the network") == 1 and "Traceback" not in error
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,7 @@ import pytest
 import torch
 
 import unireid
-from tests.helpers import (
-    KINDS,
-    arm_of,
-)
+from tests.helpers import KINDS, arm_of
 from tests.training.test_distributed import assert_same_update, updates, updates_of_two
 from unireid.metrics import evaluate
 from unireid.speed.scoring import generated

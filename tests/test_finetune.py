@@ -11,6 +11,7 @@ from unireid.study import finetune
 
 @pytest.mark.filterwarnings("ignore:.*simulated")
 @pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[:2]], ids=["captions", "none"])
+@pytest.mark.slow
 def test_a_finetuned_model_indexes_and_searches(shop, two_stage, tmp_path, capsys, columns):
     file, old, new = shop(*columns), two_stage.folder / "model", tmp_path / "tuned"
     assert main(["finetune", str(old), str(file), "--out", str(new), "--steps", "4"]) == 0
@@ -23,6 +24,7 @@ def test_a_finetuned_model_indexes_and_searches(shop, two_stage, tmp_path, capsy
         finetune(old, file, new)
 
 
+@pytest.mark.slow
 def test_finetuning_learns_the_people_it_is_given(shop, two_stage, tmp_path):
     table = pd.read_csv(file := shop(), dtype=str, keep_default_na=False)
     saved_csv(table[:12].assign(split="train"), file)

@@ -1,7 +1,9 @@
 """The manual's commands and examples, run as they are written, but on `smoke`."""
 
+import importlib
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -9,9 +11,8 @@ import sys
 import nbformat
 import pytest
 
-from tests.helpers import (
-    ROOT,
-)
+from tests.helpers import ROOT
+from tests.processes import forks, status_of
 from unireid.study.profiles import load_profile
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -21,18 +22,31 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
 
 
+def run_installed(words, folder):
+    """`python -m WORDS` in this folder. Only other libraries are imported already."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "unireid"]:
+        del sys.modules[name]
+    sys.path.insert(0, site := os.environ["PYTHONPATH"])
+    os.chdir(folder)
+    sys.argv = words
+    assert importlib.import_module("unireid").__file__.startswith(site)
+    runpy.run_module(words[0], run_name="__main__")
+
+
+@forks
+@pytest.mark.slow
 def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(tmp_path):
     site, home = tmp_path / "site", tmp_path / "my folder"
     home.mkdir()
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*pip, "--target", site, ROOT], check=True)
     assert len(list(site.glob("unireid/notebooks/*.ipynb"))) == len(list(ROOT.glob("notebooks/*.ipynb")))
-    environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
+    environment = {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
 
     (tour,) = blocks(ROOT / "docs/start.md", "sh")
     for line in tour.replace("/demo/", "/smoke/").replace("study", "study --profile smoke").splitlines():
         words = [str(next(home.glob(word))) if "*" in word else word for word in shlex.split(line)]
-        subprocess.run([sys.executable, "-m", *words], cwd=home, env=environment, check=True)
+        assert status_of(run_installed, words, home, environment=environment) == 0, line
         if line == "unireid notebooks":
             notebook = nbformat.read(file := next(home.glob("notebooks/00_*")), 4)
             notebook.cells.append(nbformat.v4.new_code_cell("open('edited', 'w').write(unireid.__file__)"))
@@ -43,6 +57,7 @@ def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_example_of_a_new_loss_gets_a_verdict(open_study, tmp_path):
     source, study = "\n".join(blocks(ROOT / "docs/extending.md", "python")), open_study()
     (file := tmp_path / "example.py").write_text(source)

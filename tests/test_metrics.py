@@ -4,9 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import (
-    golden,
-)
+from tests.helpers import golden
 from unireid import UserError, metrics
 from unireid.metrics import METRICS, evaluate
 from unireid.speed import scoring

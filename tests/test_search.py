@@ -8,10 +8,7 @@ import pytest
 from PIL import Image
 
 import unireid
-from tests.helpers import (
-    HOSTILE,
-    put_pictures,
-)
+from tests.helpers import HOSTILE, put_pictures
 from unireid import UserError, search, views
 from unireid.cli import main
 from unireid.models.storage import save
@@ -63,6 +60,7 @@ def test_hidden_files_are_ignored_and_broken_ones_named(model, photos, tmp_path,
     assert found["file"][0] == "day (2)/deep/d.jpeg" and len(found) == 4
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_table_json_and_a_sheet(model, photos, tmp_path, capsys):
     warnings.simplefilter("always", UserWarning)
     odd = ["line\nbreak\x1b[2J.png", *([os.fsdecode(b"caf\xe9.png")] if sys.platform == "linux" else [])]

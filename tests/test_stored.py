@@ -37,6 +37,7 @@ def test_an_unfrozen_arm_does_not_take_a_run_whose_batch_norm_adapted(stored):
     assert study.runs.key(arm) != "f308cb7142fd"  # its hash in version 1
 
 
+@pytest.mark.slow
 def test_the_runs_are_reused_and_the_results_take_another_seed(stored):
     before = read_rows(Path("out/tiny/results.csv"), COLUMNS)
     study = Study("00", profile="tiny.yaml", out="out", seeds=[0], device="cpu")

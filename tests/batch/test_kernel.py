@@ -2,11 +2,13 @@ from contextlib import closing
 from pathlib import Path
 
 import nbformat
+import pytest
 
 from unireid.shelf import chosen_notebooks
 from unireid.study.kernel import Kernel
 
 
+@pytest.mark.slow
 def test_a_notebook_starts_with_no_variable_of_the_last(tmp_path):
     kernel, metadata = Kernel(), nbformat.read(chosen_notebooks(["00"])[0], 4).metadata
     codes = [

@@ -8,11 +8,10 @@ import nbformat
 import pandas as pd
 import pytest
 
-from tests.helpers import (
-    run_study,
-)
+from tests.helpers import run_study
 from unireid.study import runner, side_by_side
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("notebooks")]
 NOTEBOOKS = runner.chosen_notebooks([])
 CLAIMS = [
     "4.1",

@@ -1,10 +1,12 @@
 import pandas as pd
+import pytest
 
 import unireid
 from tests.helpers import profile_for
 from unireid.cli import main
 
 
+@pytest.mark.slow
 def test_a_study_on_bare_folders_runs_what_it_can_and_says_what_not(shop, tmp_path, capfd):
     shop().unlink()
     profile = profile_for(tmp_path / "mine.yaml", {"shop": "shop/crops"})

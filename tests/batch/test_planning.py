@@ -2,25 +2,13 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from unireid.cli import main
 from unireid.shelf import chosen_notebooks
 
 
-def papermill(notebook, folder, *options):
-    command = [
-        sys.executable,
-        "-m",
-        "papermill",
-        notebook,
-        folder / "out.ipynb",
-        "-p",
-        "out",
-        folder,
-        *options,
-    ]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
+@pytest.mark.slow
 def test_a_dry_run_needs_no_data_and_trains_nothing(tmp_path, capsys):
     assert main(["study", "--profile", "laptop", "--out", str(tmp_path), "--dry-run"]) == 0
     printed = capsys.readouterr().out
@@ -28,27 +16,20 @@ def test_a_dry_run_needs_no_data_and_trains_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_plain_papermill_plans_and_refuses_a_typo(tmp_path):
-    options = [
-        "-p",
-        "profile",
-        "smoke",
-        "-p",
-        "seeds",
-        "[0,1]",
-        "-p",
-        "interactive",
-        "false",
-        "-p",
-        "plan_only",
-        "true",
-    ]
-    assert papermill(chosen_notebooks(["00"])[0], tmp_path, *options).returncode == 0
+    def papermill(**given):
+        options = [word for pair in {"out": tmp_path, **given}.items() for word in ("-p", *pair)]
+        command = [sys.executable, "-m", "papermill", *chosen_notebooks(["00"]), tmp_path / "out.ipynb"]
+        return subprocess.run([*command, *options], capture_output=True, text=True)
+
+    assert papermill(profile="smoke", seeds="[0,1]", interactive="false", plan_only="true").returncode == 0
     assert "6 to train" in (tmp_path / "out.ipynb").read_text() and not (tmp_path / "smoke/runs").exists()
-    typo = papermill(chosen_notebooks(["00"])[0], tmp_path, "-p", "profle", "paper")
+    typo = papermill(profle="paper")
     assert typo.returncode and "There is no parameter profle" in typo.stderr
 
 
+@pytest.mark.slow
 def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     assert main(["study", "--profile", "paper", "--out", str(tmp_path), "--dry-run"]) == 0
     printed = capsys.readouterr().out

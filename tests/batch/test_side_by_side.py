@@ -1,19 +1,29 @@
-import subprocess
-import sys
+import os
 
 import psutil
+import pytest
+
+from tests.helpers import run_study
+from tests.processes import FORKED, forks, started
+from unireid.study import side_by_side
 
 
+def train_for_ever(out, pipe):
+    os.dup2(pipe.fileno(), 2)
+    side_by_side.processes_for = lambda _: 2
+    run_study(out, "--only=04", "--set=stage1.steps=100000")
+
+
+@forks
+@pytest.mark.slow
 def test_runs_side_by_side_end_with_a_killed_study(tmp_path):
-    command = (
-        "import unireid.cli as c, unireid.study.side_by_side as s; s.processes_for = lambda _: 2; c.main()"
-    )
-    options = ["study", "--profile=smoke", "--only=04", f"--out={tmp_path}", "--set=stage1.steps=100000"]
-    study = psutil.Popen([sys.executable, "-c", command, *options], stderr=subprocess.PIPE, text=True)
-    try:
-        assert any(line.startswith("Training dynamix") for line in study.stderr)
-        workers = study.children()
-    finally:
-        study.kill()
-    study.communicate(timeout=120)  # The pipe closes only when all who share it have ended.
-    assert len(workers) >= 2
+    ours, theirs = FORKED.Pipe(duplex=False)
+    with ours, os.fdopen(ours.fileno(), closefd=False) as errors:
+        with started(train_for_ever, tmp_path, theirs) as study:
+            theirs.close()
+            assert any(line.startswith("Training dynamix") for line in errors)
+            assert len(psutil.Process(study.pid).children()) >= 2
+        while True:  # The pipe closes only when all who share it have ended.
+            assert ours.poll(120), "A process outlived the study."
+            if not os.read(ours.fileno(), 4096):
+                break

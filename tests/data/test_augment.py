@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.helpers import (
-    CLIP,
-)
+from tests.helpers import CLIP
 from unireid.data.augment import ERASED, PAD, ImageAugmentation, TextAugmentation, draw
 from unireid.models.specs import TextSpec
 from unireid.models.tokenizer import Tokenizer

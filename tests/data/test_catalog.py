@@ -10,6 +10,7 @@ from unireid.study import TARGET
 from unireid.study.results import SAW_TARGET
 
 
+@pytest.mark.slow
 def test_no_test_or_validation_person_is_trained_on(open_study, real_root, real_profile):
     study = open_study(profile=real_profile, data_root=real_root)
     arm = study.stage2(study.stage1())
@@ -27,6 +28,7 @@ def test_no_test_or_validation_person_is_trained_on(open_study, real_root, real_
     assert all((real_root / example).is_file() for example in listed["example"])
 
 
+@pytest.mark.slow
 def test_an_overlap_on_purpose_is_marked(open_study, real_root, real_profile):
     study = open_study(profile=real_profile, data_root=real_root, overrides={"data.official_stage2": True})
     arms = {
@@ -45,12 +47,14 @@ def test_one_camera_is_explained_before_training(open_study, real_root, real_pro
         open_study(profile=real_profile, data_root=real_root)
 
 
+@pytest.mark.slow
 def test_a_query_without_a_match_is_counted_beside_the_score(open_study, real_root, real_profile):
     next(real_root.glob("Market*/bounding_box_test/0024_c2*")).unlink()
     study = open_study(profile=real_profile, data_root=real_root)
     assert "1 queries skipped" in study.run({"ours": study.stage1()}).map["marks"].iloc[0]
 
 
+@pytest.mark.slow
 def test_missing_data_is_named_with_its_source_and_layout(open_study, real_root, real_profile):
     with pytest.raises(UserError, match=r"(?s)CUHK03.*Source: https.*Expected layout"):
         open_study(profile="laptop", data_root=real_root)
@@ -76,6 +80,7 @@ def test_a_large_set_is_read_once_until_its_folder_changes(open_study, real_root
         tables()
 
 
+@pytest.mark.slow
 def test_a_sample_takes_whole_people_and_leaves_the_test_split(open_study):
     whole, part = (open_study(overrides={"data.at_most.sim_witness": most}).data for most in (None, 11))
     assert part.rows("sim_witness", "train")["person"].value_counts().tolist() == [2] * 5

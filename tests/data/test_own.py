@@ -13,6 +13,7 @@ from unireid.data.own import OwnSet
 from unireid.study import tables
 
 
+@pytest.mark.slow
 def test_a_csv_fills_every_role_beside_public_and_simulated_sets(shop, open_study, real_root, tmp_path):
     shop()
     roles = {
@@ -35,6 +36,7 @@ def test_a_csv_fills_every_role_beside_public_and_simulated_sets(shop, open_stud
     assert not trained["example"].str.startswith("=").any()
 
 
+@pytest.mark.slow
 def test_without_cameras_a_query_finds_every_picture_but_itself(shop, open_study, tmp_path):
     study = open_study(profile=profile_for(tmp_path / "mine.yaml", {"shop": str(shop("path", "identity"))}))
     results, model = study.run({"photos": study.stage1()}), study.train(study.stage1()).model
@@ -56,6 +58,7 @@ def test_two_sets_on_the_same_pictures_must_agree_on_the_people(shop, open_study
 
 
 @given(st.lists(st.text(min_size=1), min_size=5, unique=True), st.integers(0, 9), st.randoms())
+@pytest.mark.slow
 def test_a_drawn_split_keeps_people_whole_in_any_order_of_rows(people, seed, random):
     def split_of(identities):
         table = pd.DataFrame(

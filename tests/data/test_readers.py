@@ -2,11 +2,7 @@ import json
 
 import pytest
 
-from tests.helpers import (
-    labels,
-    put_captions,
-    put_pictures,
-)
+from tests.helpers import labels, put_captions, put_pictures
 from unireid.cli import main
 from unireid.data import read_dataset
 from unireid.data.audit import audit

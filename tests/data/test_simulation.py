@@ -12,6 +12,7 @@ from unireid.data.simulation.world import DRAWING
 from unireid.study.profiles import load_profile
 
 
+@pytest.mark.slow
 def test_the_world_depends_on_its_own_seed_alone(tmp_path):
     def drawn(world, folder):
         table = read_dataset(world.labels("sim_witness", tmp_path / folder))

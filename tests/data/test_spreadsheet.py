@@ -45,6 +45,7 @@ def test_whatever_a_spreadsheet_writes_is_read_back(
 
 
 @given(st.lists(st.text(st.sampled_from("=+-@'1a_%, "), min_size=1).filter(str.strip), min_size=1))
+@pytest.mark.slow
 def test_text_is_written_as_no_formula_and_read_back_whole(tmp_path_factory, texts):
     write_csv(pd.DataFrame({"text": texts}), file := tmp_path_factory.mktemp("sheet") / "out.csv")
     assert read_csv(file, ["text"])["text"].tolist() == texts

@@ -9,6 +9,7 @@ from unireid.lab import Toy, check
 from unireid.shelf import chosen_notebooks
 
 
+@pytest.mark.slow
 def test_each_exercise_is_open_at_first_and_solved_by_its_solution(capsys):
     cells, solved = nbformat.read(chosen_notebooks(["08"])[0], 4).cells, 0
     for start, after in pairwise(cells):
@@ -33,5 +34,6 @@ def test_each_exercise_is_open_at_first_and_solved_by_its_solution(capsys):
         (5, torch.sub),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_answer_gets_a_hint(number, answer, capsys):
     assert not check(number, answer) and "not yet" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 from tests.helpers import same_weights
@@ -7,6 +8,7 @@ from unireid.lab import gradients
 from unireid.training.loop import train
 
 
+@pytest.mark.slow
 def test_probing_at_every_epoch_leaves_a_run_unchanged(shared_study, build, tmp_path):
     first, data = shared_study.stage1(), shared_study.data
     arm = shared_study.stage2(first, frozen=False)
@@ -24,6 +26,7 @@ def test_probing_at_every_epoch_leaves_a_run_unchanged(shared_study, build, tmp_
     assert found[0] != found[1] and same_weights(plain, probed)
 
 
+@pytest.mark.slow
 def test_a_step_on_a_batch_lowers_that_batchs_own_loss(shared_study, two_stage):
     data, first = shared_study.data, two_stage.arm.start
     tables = data.training(first.multi_camera), data.training([two_stage.arm.target])

@@ -7,10 +7,7 @@ import pytest
 import torch
 
 import unireid
-from tests.helpers import (
-    golden,
-    same_weights,
-)
+from tests.helpers import golden, same_weights
 from unireid import UserError
 from unireid.data.augment import PAD
 from unireid.models.official import import_official
@@ -50,6 +47,7 @@ def checkpoint(weights, tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode", ["eval", "train"])
+@pytest.mark.slow
 def test_tokens_heads_and_losses_are_the_official_ones(checkpoint, mode):
     case, model = golden("rde_model")[mode], import_official(checkpoint, SIZE).train(mode == "train")
     pixels, ids, people = inputs(case["words"])
@@ -100,6 +98,7 @@ def test_other_files_are_refused_with_the_reason(checkpoint, tmp_path):
         unireid.load(checkpoint)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_an_arm_that_needs_no_training_and_a_start(open_study, checkpoint):
     given = {"rde": {"file": str(checkpoint), "target": "sim_witness", "size": SIZE}}
     study = open_study(seeds=[0, 1], overrides={"checkpoints": given})

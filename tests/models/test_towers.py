@@ -86,6 +86,7 @@ def model(request, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_saved_model_embeds_a_loose_picture_offline(model, tmp_path, monkeypatch):
     Image.effect_noise((64, 128), 50).save(picture := tmp_path / "loose.png")
     save(model, tmp_path / "model")
@@ -140,6 +141,7 @@ def test_openais_weights_get_quick_gelu_under_either_name():
 
 
 @pytest.mark.parametrize(("size", "patch"), [((384, 128), 16), ((256, 128), 16), ((96, 48), 12)])
+@pytest.mark.slow
 def test_pretrained_clip_is_resized_and_comes_back_with_its_grid_and_activation(
     tmp_path, monkeypatch, size, patch
 ):
@@ -160,6 +162,7 @@ def test_pretrained_clip_is_resized_and_comes_back_with_its_grid_and_activation(
     np.testing.assert_array_equal(loaded.embed_images([picture]), model.embed_images([picture]))
 
 
+@pytest.mark.slow
 def test_the_small_tower_knows_every_simulated_word_and_tells_others_apart():
     rng, tokenizer = np.random.default_rng(0), WordTokenizer()
     captions = (describe(invent_person(rng), Look(True, True, True), 0.9, rng) for _ in range(2000))

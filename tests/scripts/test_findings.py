@@ -6,10 +6,7 @@ import runpy
 import pandas as pd
 import pytest
 
-from tests.helpers import (
-    ROOT,
-    STUDIES,
-)
+from tests.helpers import ROOT, STUDIES
 from unireid.study import scorecard
 from unireid.study.results import KEY, PERSON_COLUMNS, read_rows
 from unireid.study.verdicts import Difference, differences_of, paired_interval
@@ -23,12 +20,14 @@ def people_of(study):
 
 
 @pytest.mark.parametrize("page", findings["PAGES"], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_pages_tables_are_those_of_the_published_results(page):
     assert "<!-- table" in (text := page.read_text(encoding="utf-8"))
     assert findings["rewritten"](page) == text, "Run scripts/findings.py."
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
+@pytest.mark.slow
 def test_each_map_is_the_mean_over_its_people(study):
     people = people_of(study).eval("total = ap * queries").groupby(KEY)[["total", "queries"]].sum()
     scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
@@ -37,6 +36,7 @@ def test_each_map_is_the_mean_over_its_people(study):
 
 
 @pytest.mark.parametrize("study", JUDGED, ids=lambda folder: folder.name)
+@pytest.mark.slow
 def test_each_verdict_takes_in_every_published_seed(study):
     people = dict(iter(people_of(study).groupby("notebook")))
     card = pd.read_csv(study / "tables/scorecard.csv", dtype={"notebook": str}).dropna(subset="ours")

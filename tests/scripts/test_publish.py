@@ -5,10 +5,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from tests.helpers import (
-    ROOT,
-    STUDIES,
-)
+from tests.helpers import ROOT, STUDIES
 from unireid import UserError
 
 publishing = runpy.run_path(ROOT / "scripts/publish.py")

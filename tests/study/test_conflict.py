@@ -6,6 +6,7 @@ from unireid.lab import gradients
 from unireid.study import conflict
 
 
+@pytest.mark.slow
 def test_snapshots_change_nothing_and_start_at_the_first_encoder(shared_study):
     arm = shared_study.stage2(shared_study.stage1(), frozen=False)
     run = shared_study.train(arm.but(snapshots=2))
@@ -17,6 +18,7 @@ def test_snapshots_change_nothing_and_start_at_the_first_encoder(shared_study):
     assert set(angles["comparison"]) == set(gradients.COMPARISONS) and effects["change"].notna().all()
 
 
+@pytest.mark.slow
 def test_only_the_shared_blocks_of_a_branched_model_are_measured(shared_study):
     run = shared_study.train(shared_study.stage2(shared_study.stage1(), heads={"branch": 1}))
     assert set(conflict.measure({"a": run}, shared_study.data).angles["layer"]) == {"stem", "block 0", "all"}

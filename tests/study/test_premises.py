@@ -26,6 +26,7 @@ def test_look_alikes_are_counted_by_person_and_told_apart_among_themselves():
     assert look_alike_accuracy(np.eye(3)[DESCRIPTION], PERSON, DESCRIPTION) == 0  # It knows only the words.
 
 
+@pytest.mark.slow
 def test_the_shipped_start_is_aligned_and_can_learn_to_see_what_comes_and_goes(street):
     spec, captions = (
         ModelSpec(image=DEMO.image, text=DEMO.stage2.text, heads=HeadSpec(token_dim=0)),

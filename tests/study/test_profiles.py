@@ -42,6 +42,7 @@ def put_all_thirteen(root, people=4):
         put_captions(root / folder, file, records, pictures)
 
 
+@pytest.mark.slow
 def test_the_paper_profile_runs_on_all_thirteen_layouts(open_study, tmp_path):
     put_all_thirteen(tmp_path / "data")
     small = {"pretrained": False, "width": 16, "layers": 1}

@@ -10,6 +10,7 @@ from unireid.metrics import evaluate
 from unireid.study import LARGE
 
 
+@pytest.mark.slow
 def test_a_composed_arm_takes_each_task_from_its_source(open_study):
     study = open_study(seeds=[0, 1])
     arms = {"a": study.stage2(study.stage1()), "b": study.stage2(study.stage1(), frozen=False)}
@@ -45,6 +46,8 @@ def test_the_exported_model_gives_the_reported_scores(shared_study, two_stage):
     assert model.spec.simulated
 
 
+@pytest.mark.usefixtures("trained_study")
+@pytest.mark.slow
 def test_other_seeds_and_notebooks_keep_their_rows_and_only_like_settings_pool(open_study):
     def run(notebook, **given):
         study = open_study(notebook, **given)
@@ -66,6 +69,7 @@ def test_other_seeds_and_notebooks_keep_their_rows_and_only_like_settings_pool(o
     assert results.scores["marks"].str.contains("set stage1.steps=1").all()
 
 
+@pytest.mark.slow
 def test_scores_say_what_made_them(open_study):
     study = open_study("00", seeds=[0, 1])
     second = study.stage2(first := study.stage1(), study.profile.data.t2i[0])
@@ -77,14 +81,15 @@ def test_scores_say_what_made_them(open_study):
     assert f"torch {version('torch')}" in made.loc[0, "versions"] and "bf16" in made.loc[0, "hardware"]
 
 
-def test_newer_results_are_left_alone(open_study):
-    study = open_study()
+def test_newer_results_are_left_alone(trained_study):
+    study = trained_study
     (study.folder / "results.json").write_text(json.dumps({"format": "results", "version": 99}))
     with pytest.raises(UserError, match="newer"):
         study.run({"ours": study.stage1()})
     assert not (study.folder / "results.csv").exists()
 
 
+@pytest.mark.slow
 def test_an_arm_without_its_data_is_not_run(open_study):
     study = open_study(overrides={"data.captioned": []})
     results = study.run({"large": study.stage2(study.stage2(None, LARGE)), "plain": study.stage1()})

@@ -10,8 +10,9 @@ from unireid.study.run import TRAINING_CODE
 from unireid.training.stage1 import Stage1Objective
 
 
-def test_a_run_is_trained_once_and_older_code_is_flagged(open_study, monkeypatch):
-    study = open_study()
+@pytest.mark.slow
+def test_a_run_is_trained_once_and_older_code_is_flagged(trained_study, open_study, monkeypatch):
+    study = trained_study
     arms = {"ours": study.stage2(study.stage1())}
     first = study.run(arms)
     monkeypatch.setattr(runs, "train", lambda *_, **__: pytest.fail("trained again"))
@@ -21,16 +22,18 @@ def test_a_run_is_trained_once_and_older_code_is_flagged(open_study, monkeypatch
     assert study.run(arms).scores["marks"].str.contains("older code").all()
 
 
-def test_an_earlier_seed_is_flagged_once_the_code_has_changed(open_study, monkeypatch):
-    study = open_study()
+@pytest.mark.slow
+def test_an_earlier_seed_is_flagged_once_the_code_has_changed(trained_study, open_study, monkeypatch):
+    study = trained_study
     study.run({"ours": study.stage1()})
     monkeypatch.setitem(TRAINING_CODE, "other", "changed")
     scores = open_study(seeds=1).run({"ours": study.stage1()}).scores
     assert scores["marks"].str.contains("older code").equals(scores["seed"] == 0)
 
 
-def test_a_change_to_dynamix_flags_only_what_is_built_on_it(open_study, monkeypatch):
-    study = open_study()
+@pytest.mark.slow
+def test_a_change_to_dynamix_flags_only_what_is_built_on_it(trained_study, open_study, monkeypatch):
+    study = trained_study
     arms = {"ours": study.stage2(study.stage1()), "dynamix": study.stage2(study.dynamix())}
     study.run(arms)
     monkeypatch.setitem(TRAINING_CODE, "dynamix", "changed")
@@ -38,8 +41,9 @@ def test_a_change_to_dynamix_flags_only_what_is_built_on_it(open_study, monkeypa
     assert scores["marks"].str.contains("older code").equals(scores.eval("seed == 0 and arm == 'dynamix'"))
 
 
-def test_a_run_is_trained_again_if_its_start_has_other_weights(open_study, monkeypatch):
-    study = open_study()
+@pytest.mark.slow
+def test_a_run_is_trained_again_if_its_start_has_other_weights(trained_study, monkeypatch):
+    study = trained_study
     arms = {"ours": study.stage2(study.stage1())}
     before = study.run(arms).averages
     shutil.rmtree(study.train(study.stage1()).folder)
@@ -50,6 +54,7 @@ def test_a_run_is_trained_again_if_its_start_has_other_weights(open_study, monke
     assert run.model.image.trunk.top.maps.equal(run.start.model.image.trunk.top.maps)
 
 
+@pytest.mark.slow
 def test_the_hash_follows_the_arm_and_the_data_but_not_their_place(
     open_study, real_root, real_profile, tmp_path
 ):
@@ -63,6 +68,7 @@ def test_the_hash_follows_the_arm_and_the_data_but_not_their_place(
     assert key(real_root) != key(moved)
 
 
+@pytest.mark.slow
 def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
     def estimate():
         study = open_study(overrides={"pace.yardstick": 2.0})
@@ -75,6 +81,7 @@ def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
         assert estimate() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_training_never_looks_at_a_test_picture(open_study):
     study = open_study()
     for benchmark in study.data.benchmarks["test"]:
@@ -83,6 +90,7 @@ def test_training_never_looks_at_a_test_picture(open_study):
     assert "val_t2i" in study.train(study.stage2(study.stage1())).validation
 
 
+@pytest.mark.slow
 def test_two_studies_in_one_folder_train_a_run_once(open_study, monkeypatch, capsys):
     first, second, train, trainings = open_study(), open_study(), runs.train, []
     rival = threading.Thread(target=second.train, args=[second.stage1()])

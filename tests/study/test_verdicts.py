@@ -23,6 +23,7 @@ def simulated(rng, effect, seeds=3, person_noise=5.0, seed_noise=0.5, people=200
 
 
 @pytest.mark.parametrize(("seeds", "seed_noise"), [(1, 0), (3, 0.5), (5, 2)])
+@pytest.mark.slow
 def test_no_effect_is_called_one_about_once_in_twenty(seeds, seed_noise):
     rng = np.random.default_rng(0)
     verdicts = Counter(
@@ -32,6 +33,7 @@ def test_no_effect_is_called_one_about_once_in_twenty(seeds, seed_noise):
 
 
 @pytest.mark.parametrize(("effect", "expected"), [(4, "supported"), (-4, "contradicted")])
+@pytest.mark.slow
 def test_a_known_effect_is_found(effect, expected):
     rng = np.random.default_rng(0)
     intervals = [paired_interval(simulated(rng, effect)) for _ in range(40)]
@@ -127,6 +129,7 @@ def test_size_the_papers_figure_and_domains_stand_beside_a_verdict(effect, paper
     assert list(map(float, apart)) == pytest.approx([row["ours"] + 3, row["ours"] - 3], abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, real_root, real_profile):
     study = open_study(profile=real_profile, data_root=real_root)
     results = study.run({"ours": study.stage2(study.stage1()), "rde": study.stage2(frozen=False)})
@@ -172,6 +175,7 @@ def test_a_verdict_agrees_with_the_score_table_and_owns_up_to_a_stand_in(shared_
     assert "leave out training noise" in text and "nan" not in text
 
 
+@pytest.mark.slow
 def test_arms_that_are_one_model_test_no_claim(shared_study):
     arm = shared_study.stage2(shared_study.stage1())
     results = shared_study.run({"one": arm, "other": arm.but(watches=0)})

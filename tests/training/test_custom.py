@@ -3,9 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.helpers import (
-    same_weights,
-)
+from tests.helpers import same_weights
 from unireid import UserError
 from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom
 
@@ -33,6 +31,7 @@ class Tidy(Stage1Objective):
         return super().forward(batch) | {"tidy": self.online.neck.weight.square().mean()}
 
 
+@pytest.mark.slow
 def test_an_objective_of_ones_own_is_trained_and_cached_by_its_settings(shared_study, two_stage):
     once, twice = (shared_study.train(two_stage.arm.but(objective=custom(Scaled, by=by))) for by in (1, 2))
     assert same_weights(once.model, two_stage.model) and once.folder != twice.folder

@@ -5,17 +5,13 @@ import contextlib
 import pytest
 import torch
 
-from tests.helpers import (
-    KINDS,
-    VIT,
-    arm_of,
-    same_weights,
-)
+from tests.helpers import KINDS, VIT, arm_of, same_weights
 from unireid.training.loader import on_device
 from unireid.training.loop import take_step, train
 
 
 @pytest.mark.parametrize("kind", ["dynamix", "frozen"])
+@pytest.mark.slow
 def test_spawned_workers_change_nothing(shared_study, build, tmp_path, kind):
     alone, helped = (build(arm_of(shared_study, kind)) for _ in range(2))
     train(alone, tmp_path / "alone")
@@ -24,6 +20,7 @@ def test_spawned_workers_change_nothing(shared_study, build, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "bert", "clip"])
+@pytest.mark.slow
 def test_a_step_reads_nothing_back_from_the_device(shared_study, build, bert, tmp_path, monkeypatch, kind):
     """Tensors on the meta device have no values, so any step that looks at one fails."""
     towers = {"bert": {"text": bert}, "clip": {"image": VIT, "text": VIT}}

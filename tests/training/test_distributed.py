@@ -1,21 +1,15 @@
-"""Several processes. Run as a program, this module is what each of them does."""
+"""Several processes that train one run."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
+import multiprocessing
+import socket
 
 import pytest
 import torch
 
-from tests.helpers import (
-    KINDS,
-    ROOT,
-    arm_of,
-)
+from tests.helpers import KINDS, arm_of, objective_of, smoke_study
+from tests.processes import FORKED, forks, started
 from unireid.cli import main
-from unireid.study import Study
-from unireid.training.building import build_objective
 from unireid.training.loop import take_step
 from unireid.training.team import Team, joining
 
@@ -27,9 +21,9 @@ def updates(out, device):
     changes |= {"image.neck": False, "stage2.fixed_head_norm": True}
     if device == "cuda":
         changes |= {"image.neck": True, "stage2.batch": 8, "stage2.fixed_head_norm": False}
-    study, found = Study("test", profile="smoke", out=out, device=device, overrides=changes), {}
+    study, found = smoke_study(out, device=device, overrides=changes), {}
     for kind in KINDS:
-        objective = build_objective(arm_of(study, kind), study.data, None, torch.device(device))
+        objective = objective_of(study, arm_of(study, kind), device=device)
         objective.team.synchronise_batch_norm(objective, torch.device(device))
         before = torch.nn.utils.parameters_to_vector(objective.parameters()).detach()
         optimiser = torch.optim.SGD(objective.parameter_groups())
@@ -40,11 +34,21 @@ def updates(out, device):
     return found
 
 
+def save_updates(out, device):
+    with joining(torch.device(device)) as team:
+        torch.save(updates(out, device), out / f"{team.rank}.pt")
+
+
 def updates_of_two(out, device):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    subprocess.run(
-        [sys.executable, *torchrun, "-m", __name__, out, device], cwd=ROOT, check=True, timeout=600
-    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    context = FORKED if device == "cpu" else multiprocessing.get_context("spawn")  # CUDA cannot be forked.
+    places = [team | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    first, second = (started(save_updates, out, device, environment=each, context=context) for each in places)
+    with first as leader, second as follower:
+        for process in (leader, follower):
+            process.join(600)
+            assert process.exitcode == 0
     return [torch.load(out / f"{rank}.pt", map_location=device) for rank in (0, 1)]
 
 
@@ -61,7 +65,9 @@ def found(tmp_path_factory):
     )
 
 
+@forks
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_two_processes_make_the_update_of_one(found, kind):
     assert_same_update(*(each[kind] for each in found))
 
@@ -72,14 +78,11 @@ def test_parts_are_of_one_size_and_make_up_the_batch(count):
     assert parts.flatten()[:count].tolist() == list(range(count))
 
 
+@pytest.mark.slow
 def test_the_study_command_trains_on_two_processes(tmp_path, capsys):
     options = ["--profile", "smoke", "--only", "04", "--device", "cpu", "--out", str(tmp_path)]
+    options += ["--set", "stage1.steps=1"]
     assert main(["study", *options, "--processes", "2", "--train-only"]) == 0
     records = [json.loads(file.read_text()) for file in tmp_path.glob("smoke/runs/*/run.json")]
     assert [record["processes"] for record in records] == [2] * 16
     assert main(["study", *options, "--dry-run"]) == 0 and "0 runs to train" in capsys.readouterr().out
-
-
-if __name__ == "__main__":
-    with joining(torch.device(sys.argv[2])) as team:
-        torch.save(updates(Path(sys.argv[1]), sys.argv[2]), Path(sys.argv[1]) / f"{team.rank}.pt")

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from tests.helpers import objective_of
 from unireid.training.arms import DynaMix
-from unireid.training.building import build_objective
 from unireid.training.tracks import DROPPED, medium_partners, moved_centroids, plan_partners, relabelled
 
 AXES = torch.eye(4)
@@ -45,7 +45,7 @@ def test_a_partner_rests_before_it_returns():
 
 def test_an_epoch_embeds_few_pictures_and_its_batches_mix_both_kinds(shared_study):
     arm = shared_study.dynamix(dynamix={"pictures": 2})
-    objective, embedded = build_objective(arm, shared_study.data, None, torch.device("cpu")), []
+    objective, embedded = objective_of(shared_study, arm), []
     objective.model.image.register_forward_pre_hook(
         lambda tower, given: None if tower.training else embedded.extend(given[0])
     )
@@ -58,7 +58,7 @@ def test_an_epoch_embeds_few_pictures_and_its_batches_mix_both_kinds(shared_stud
 
 
 def test_equal_towers_embed_a_picture_alike_in_both_parts(shared_study):
-    objective = build_objective(shared_study.dynamix(), shared_study.data, None, torch.device("cpu"))
+    objective = objective_of(shared_study, shared_study.dynamix())
     objective.start_epoch(0)
     batch, pairs = objective.batches[0, 0], []
     batch["side_clean"] //= 2  # another domain

@@ -1,21 +1,19 @@
+import os
 import signal
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 import torch
 
-from tests.helpers import (
-    KINDS,
-    arm_of,
-    same_weights,
-)
+from tests.helpers import KINDS, arm_of, same_weights, smoke_study
+from tests.processes import forks, status_of
+from unireid.study import runs
 from unireid.training import loop
 from unireid.training.loop import train
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
     shared_study, build, tmp_path, monkeypatch, kind
 ):
@@ -42,33 +40,25 @@ def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
     assert same_weights(resumed.model, whole.model)
 
 
-KILLED_WHILE_SAVING = """
-import os, sys, torch
-from unireid.study import Study, runs
+def be_killed_while_saving(out):
+    def save(state, file, whole=torch.save):
+        whole(state, file)
+        if len(state["history"]) > 3:
+            os.truncate(file, 1000)
+            os.kill(os.getpid(), signal.SIGKILL)
 
-def save(state, file, whole=torch.save):
-    whole(state, file)
-    if len(state["history"]) > 3:
-        os.truncate(file, 1000)
-        os.kill(os.getpid(), 9)
-
-torch.set_num_threads(int(sys.argv[2]))
-torch.save, runs.CHECKPOINT_SECONDS = save, 0
-study = Study("test", profile="smoke", out=sys.argv[1], device="cpu")
-study.train(study.stage1())
-"""
+    torch.save, runs.CHECKPOINT_SECONDS = save, 0
+    study = smoke_study(out)
+    study.train(study.stage1())
 
 
-def test_a_kill_in_the_middle_of_a_save_loses_only_that_save(open_study, tmp_path, monkeypatch):
-    # Other numbers of threads round differently.
-    torch.set_num_threads(threads := torch.get_num_threads())
-    other = open_study(out=tmp_path / "unbroken")
-    unbroken = other.train(other.stage1())
-    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, tmp_path, str(threads)])
-    assert killed.returncode == -signal.SIGKILL
+@forks
+@pytest.mark.slow
+def test_a_kill_in_the_middle_of_a_save_loses_only_that_save(open_study, two_stage, tmp_path, monkeypatch):
     study, take_step, taken = open_study(), loop.take_step, []
+    assert status_of(be_killed_while_saving, tmp_path) == -signal.SIGKILL
     assert list(study.runs[study.stage1()].folder.glob(".checkpoint*"))
     monkeypatch.setattr(loop, "take_step", lambda *given: taken.append(1) or take_step(*given))
     run = study.train(study.stage1())
-    assert len(taken) == 3 and same_weights(run.model, unbroken.model)
+    assert len(taken) == 3 and same_weights(run.model, two_stage.start.model)
     assert not list(run.folder.glob("*checkpoint*"))

@@ -13,6 +13,7 @@ def test_smoke_logs_every_term_apart(two_stage):
 
 
 @pytest.mark.parametrize("kind", ["retext", "frozen", "joint"])
+@pytest.mark.slow
 def test_a_feature_that_all_captions_share_is_not_blown_up_at_test_time(open_study, build, tmp_path, kind):
     study = open_study(overrides={"stage1.text.neck": True, "stage2.text.neck": True})
     objective = build(arm_of(study, kind))
@@ -24,6 +25,7 @@ def test_a_feature_that_all_captions_share_is_not_blown_up_at_test_time(open_stu
     assert neck.eval()(neck.running_mean[None])[0, 0].abs() < 3
 
 
+@pytest.mark.slow
 def test_a_nan_term_is_named_and_the_checkpoint_kept(shared_study, build, tmp_path):
     objective, calls = build(shared_study.stage1(steps=2)), []
 
@@ -40,6 +42,7 @@ def test_a_nan_term_is_named_and_the_checkpoint_kept(shared_study, build, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_joint_training_has_the_batches_of_both_stages(shared_study):
     first = shared_study.stage1(steps=8)
     joint, apart = (

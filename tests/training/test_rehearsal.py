@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-import torch
 
 import unireid
-from tests.helpers import same_weights
+from tests.helpers import objective_of, same_weights
 from unireid.training import Rehearsal, custom
 from unireid.training.loop import train
 
 
+@pytest.mark.slow
 def test_rehearsal_adds_identity_to_the_same_captioned_batches(shared_study):
     unfrozen = shared_study.stage2(shared_study.stage1(), frozen=False, divide_from=None)
     plain, weak, strong = map(
@@ -18,12 +18,13 @@ def test_rehearsal_adds_identity_to_the_same_captioned_batches(shared_study):
     assert not np.allclose(strong.losses["identity"], weak.losses["identity"])
 
 
+@pytest.mark.slow
 def test_rehearsal_resumes_to_the_same_weights(shared_study, two_stage, tmp_path):
     arm = two_stage.arm.but(frozen=False, objective=custom(Rehearsal))
 
     def built():
         start = unireid.load(two_stage.start.folder / "model", "cpu")
-        return unireid.training.building.build_objective(arm, shared_study.data, start, torch.device("cpu"))
+        return objective_of(shared_study, arm, start)
 
     def stop(epoch):
         if epoch == 2:

@@ -17,6 +17,7 @@ from unireid.training.division import clean_pairs
 
 
 @pytest.mark.parametrize("image", [{}, VIT, CNN], ids=["small", "transformer", "cnn"])
+@pytest.mark.slow
 def test_a_branch_learns_for_text_and_leaves_photo_queries_bit_for_bit(shared_study, image, tmp_path):
     run = shared_study.train(shared_study.stage2(shared_study.stage1(image=image), heads={"branch": 1}))
     model, paths = run.model, shared_study.data.benchmark("t2i").gallery["path"].tolist()
@@ -51,6 +52,7 @@ def test_a_branch_cannot_be_longer_than_its_trunk(shared_study):
         shared_study.train(shared_study.stage2(shared_study.stage1(), heads={"branch": 3}))
 
 
+@pytest.mark.slow
 def test_stage_2_can_carry_on_with_stage_1s_text_tower(shared_study, build):
     first = shared_study.stage1(shared_dim=None)
     warm, cold = (build(shared_study.stage2(first, keep_text=keep)).model.text for keep in (True, False))
@@ -78,11 +80,11 @@ def test_schedule_and_rates_are_rdes(shared_study, build):
 
 
 @pytest.mark.parametrize("store_gib", [1, 0])
-def test_frozen_photo_embeddings_stay_bit_for_bit(open_study, store_gib):
-    cnn = {"library": "timm", "name": "resnet18", "width": None, "layers": 1}
-    study = open_study(overrides={"image": cnn})
-    frozen = study.train(study.stage2(study.stage1(), store_gib=store_gib, heads={"shared_dim": 8}))
-    trained = study.train(study.stage2(study.stage1(), frozen=False))
+@pytest.mark.slow
+def test_frozen_photo_embeddings_stay_bit_for_bit(shared_study, store_gib):
+    study, first = shared_study, shared_study.stage1(image=CNN)
+    frozen = study.train(study.stage2(first, store_gib=store_gib, heads={"shared_dim": 8}))
+    trained = study.train(study.stage2(first, frozen=False))
     paths = study.data.benchmark("i2i").gallery["path"]
     assert any("running_mean" in name for name in frozen.model.image.trunk.state_dict())
     assert same_weights(frozen.model.image, frozen.start.model.image)
@@ -90,6 +92,7 @@ def test_frozen_photo_embeddings_stay_bit_for_bit(open_study, store_gib):
     assert not frozen.validation["drift"].any() and trained.validation["drift"].iloc[-1] > 0
 
 
+@pytest.mark.slow
 def test_unfreezing_changes_gradients_only(shared_study):
     first, paths = shared_study.stage1(image=CNN), shared_study.data.benchmark("i2i").gallery["path"]
     before = shared_study.train(first).model.embed_images(paths)
@@ -103,6 +106,7 @@ def test_unfreezing_changes_gradients_only(shared_study):
     torch.testing.assert_close(for_text.pooled, for_photos.pooled, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_statistics_only_control_moves_no_weight_and_is_scored_itself(shared_study):
     run = shared_study.train(shared_study.stage2(shared_study.stage1(image=CNN), adapt_statistics=True))
     after, before = run.model.image, run.start.model.image
@@ -127,6 +131,7 @@ def test_frozen_and_trained_encoders_see_the_same_pictures(shared_study, build, 
     assert len(versions) == 2 if views else len(versions) > 2
 
 
+@pytest.mark.slow
 def test_stage_2_learns_text_retrieval_well_above_chance(open_study):
     target = {"people": {"plaza": 260}, "val": 60, "detail": 0.9}
     study = open_study(overrides={"world.sets.sim_witness": target})

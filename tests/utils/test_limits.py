@@ -1,3 +1,4 @@
+import struct
 import tracemalloc
 
 import pytest
@@ -36,6 +37,7 @@ def test_a_bad_profile(tmp_path, capsys, text, message):
 
 
 @pytest.mark.parametrize("kind", inputs.USUAL)
+@pytest.mark.slow
 def test_a_refusal_takes_little_memory(tmp_path, kind):
     file = inputs._written(kind, inputs.PAST.get(kind), tmp_path)
     inputs._read("caption", inputs._written("caption", 1, tmp_path.parent))  # loads the vocabulary
@@ -51,10 +53,12 @@ def test_aliases_below_the_limit_work():
 
 def test_a_huge_picture_is_refused_from_its_header(tmp_path, monkeypatch):
     for side in (8001, 20_000):  # The second is past Pillow's own limit too.
-        Image.new("1", (side, side)).save(tmp_path / "huge.png")
+        Image.new("1", (8, 8)).save(file := tmp_path / "huge.bmp")
+        content = file.read_bytes()
+        file.write_bytes(content[:18] + struct.pack("<ii", side, side) + content[26:])
         with monkeypatch.context() as patch, pytest.raises(UserError, match="64,000,000 pixels"):
             patch.setattr("PIL.ImageFile.ImageFile.load", None)
-            read_picture(tmp_path / "huge.png", (8, 8))
+            read_picture(file, (8, 8))
 
 
 def test_a_long_caption_is_refused_wherever_it_comes_in(tmp_path, two_stage):

@@ -9,14 +9,16 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+import nbformat
 import psutil
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-PATIENCE = 600_000  # ms. A new kernel compiles UMAP first, which takes minutes on a slow, busy machine.
+PATIENCE = 600_000  # ms. UMAP compiles itself on its first use, which takes minutes on a slow machine.
 FLAGS = [
     "--use-angle=swiftshader",  # WebGL without a GPU
     "--enable-unsafe-swiftshader",
+    "--disable-gpu-compositing",  # The rest of the page is far quicker without the emulated GPU.
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",
@@ -37,15 +39,21 @@ SETTINGS = {
 
 
 @contextmanager
-def opened(notebook, home):
-    """The page of this notebook, once its kernel is ready."""
-    with _server(notebook.parent, home) as address, sync_playwright() as playwright:
+def serving(root, home):
+    """One server and one browser. Yields a function that opens a notebook, with a kernel of its own."""
+    with _server(root, home) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        page = browser.new_page(viewport={"width": 1400, "height": 1100})
-        page.set_default_timeout(PATIENCE)
-        page.goto(address.format(notebook.name))
-        wait_for_kernel(page)
-        yield page
+
+        @contextmanager
+        def opened(notebook, name):
+            nbformat.write(notebook, root / f"{name}.ipynb")
+            with browser.new_page(viewport={"width": 1400, "height": 1100}) as page:
+                page.set_default_timeout(PATIENCE)
+                page.goto(address.format(name))
+                wait_for_kernel(page)
+                yield page
+
+        yield opened
 
 
 def wait_for_kernel(page):
@@ -75,7 +83,8 @@ def _server(root, home):
             assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start."
             time.sleep(0.2)
         address = json.loads((home / f"jpserver-{server.pid}.json").read_text())["url"]
-        yield f"{address}doc/tree/{{}}?token={token}"
+        # In a shared workspace, the last notebook would open again.
+        yield f"{address}doc/workspaces/{{0}}/tree/{{0}}.ipynb?token={token}"
     finally:
         for process in [*psutil.Process(server.pid).children(recursive=True), server]:
             with suppress(psutil.NoSuchProcess):

@@ -8,26 +8,33 @@ import pytest
 from playwright.sync_api import expect
 
 import unireid
-from tests.helpers import (
-    HOSTILE,
-)
+from tests.helpers import HOSTILE
 from tests.views import jupyterlab_driver as lab
 from unireid.lab import Toy
 from unireid.shelf import chosen_notebooks
 from unireid.views.explorer.plot import SCALE
 
-pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("browser"),
+    pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM"),
+]
 expect.set_options(timeout=lab.PATIENCE)
 
 
-def test_the_explorer_in_jupyterlab(hostile_study, tmp_path):
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    with lab.serving(tmp_path_factory.mktemp("notebooks"), tmp_path_factory.mktemp("home")) as opened:
+        yield opened
+
+
+def test_the_explorer_in_jupyterlab(hostile_study, opened):
     study, given = hostile_study, hostile_study.parameters
     notebook = nbformat.read(chosen_notebooks(["09"])[0], 4)
     for name in ("profile", "data_root", "out", "device"):
         notebook.cells[1].source += f"\n{name} = {str(getattr(given, name))!r}"
-    nbformat.write(notebook, tmp_path / "explorer.ipynb")
 
-    with lab.opened(tmp_path / "explorer.ipynb", tmp_path / "home") as page:
+    with opened(notebook, "explorer") as page:
         alerts = []
         page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
         lab.command(page, "notebook:run-all-cells")
@@ -115,14 +122,13 @@ def lasso_everything(page, canvas):
     page.mouse.up()
 
 
-def test_the_toy_in_jupyterlab(tmp_path):
+def test_the_toy_in_jupyterlab(opened, tmp_path):
     notebook = nbformat.read(chosen_notebooks(["08"])[0], 4)
     notebook.cells[1].source += f"\nprofile, out = 'smoke', {str(tmp_path)!r}"
     last = next(number for number, cell in enumerate(notebook.cells) if "ToyControls" in cell.source)
     notebook.cells = notebook.cells[: last + 1]
-    nbformat.write(notebook, tmp_path / "lab.ipynb")
 
-    with lab.opened(tmp_path / "lab.ipynb", tmp_path / "home") as page:
+    with opened(notebook, "lab") as page:
         lab.command(page, "notebook:run-all-cells")
         toy = page.locator(".unireid-toy")
 

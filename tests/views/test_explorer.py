@@ -12,15 +12,15 @@ import torch
 from scipy.io import savemat
 from torch.nn.functional import normalize
 
-from tests.helpers import (
-    HOSTILE_NAME,
-)
+from tests.helpers import HOSTILE_NAME
 from unireid import UserError
 from unireid.data.attributes import MARKET_FIELDS, attributes
 from unireid.data.pictures import read_picture, read_pictures
 from unireid.study.scoring import score
 from unireid.views.explorer import colours, layouts, scene
 from unireid.views.explorer.kept import kept_patches, kept_words
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("explorer")]
 
 
 @pytest.fixture(scope="module")

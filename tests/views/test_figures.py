@@ -8,6 +8,7 @@ from unireid.views.spaces import layout
 from unireid.views.style import save_figure
 
 
+@pytest.mark.slow
 def test_the_controls_train_and_go_back(tmp_path):
     controls = views.ToyControls()
     start = controls.picture.value
@@ -19,7 +20,9 @@ def test_the_controls_train_and_go_back(tmp_path):
     assert Image.open(tmp_path / "toy.gif").n_frames > 10
 
 
+@pytest.mark.xdist_group("explorer")  # where UMAP is loaded already
 @pytest.mark.parametrize("points", [1, 2, 3, 4, 20])
+@pytest.mark.slow
 def test_any_number_of_points_has_a_layout(points):
     places = layout(np.random.default_rng(0).normal(size=(points, 8)).astype(np.float32))
     assert places.shape == (points, 2) and np.isfinite(places).all()
