@@ -1,0 +1,64 @@
+import os
+import signal
+
+import pandas as pd
+import pytest
+import torch
+
+from tests.helpers import KINDS, arm_of, same_weights, smoke_study
+from tests.processes import forks, status_of
+from unireid.study import runs
+from unireid.training import loop
+from unireid.training.loop import train
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
+def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
+    shared_study, build, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr(loop, "STRETCH", 2)
+    arm, restarts = arm_of(shared_study, kind), 0
+    history = train(whole := build(arm), tmp_path / "whole")
+    take_step, taken = loop.take_step, []
+
+    def failing(*given):
+        taken.append(1)
+        if len(taken) % 3 == 0:
+            raise KeyboardInterrupt
+        return take_step(*given)
+
+    monkeypatch.setattr(loop, "take_step", failing)
+    while True:
+        try:
+            again = train(resumed := build(arm), tmp_path / "broken")
+            break
+        except KeyboardInterrupt:
+            restarts += 1
+    assert restarts
+    pd.testing.assert_frame_equal(again, history)
+    assert same_weights(resumed.model, whole.model)
+
+
+def be_killed_while_saving(out):
+    def save(state, file, whole=torch.save):
+        whole(state, file)
+        if len(state["history"]) > 3:
+            os.truncate(file, 1000)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    torch.save, runs.CHECKPOINT_SECONDS = save, 0
+    study = smoke_study(out)
+    study.train(study.stage1())
+
+
+@forks
+@pytest.mark.slow
+def test_a_kill_in_the_middle_of_a_save_loses_only_that_save(open_study, two_stage, tmp_path, monkeypatch):
+    study, take_step, taken = open_study(), loop.take_step, []
+    assert status_of(be_killed_while_saving, tmp_path) == -signal.SIGKILL
+    assert list(study.runs[study.stage1()].folder.glob(".checkpoint*"))
+    monkeypatch.setattr(loop, "take_step", lambda *given: taken.append(1) or take_step(*given))
+    run = study.train(study.stage1())
+    assert len(taken) == 3 and same_weights(run.model, two_stage.start.model)
+    assert not list(run.folder.glob("*checkpoint*"))
