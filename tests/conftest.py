@@ -11,6 +11,7 @@ from tests.helpers import (
     HOSTILE,
     HOSTILE_NAME,
     PEOPLE,
+    instance,
     objective_of,
     put_captions,
     put_pictures,
@@ -47,9 +48,8 @@ def two_stage(shared_study):
 @pytest.fixture
 def build(shared_study):
     def built(arm, device="cpu"):
-        arm = shared_study.instances(arm, 0)[0]
-        start = getattr(arm, "start", None)
-        model = start and shared_study.train(start).model
+        arm = instance(shared_study, arm)
+        model = arm.start and shared_study.train(arm.start).model
         return objective_of(shared_study, arm, model, device)
 
     return built

@@ -25,7 +25,18 @@ KINDS = ["retext", "dynamix", "frozen", "trained", "joint"]
 def arm_of(study, kind):
     first = study.stage1()
     arms = [first, study.dynamix(), study.stage2(first), study.stage2(frozen=False), study.joint(first)]
-    return study.instances(arms[KINDS.index(kind)], 0)[0]
+    return instance(study, arms[KINDS.index(kind)])
+
+
+def plan_of(study, arms):
+    from unireid.study.planning import Plan
+
+    return Plan(study.runs, arms)
+
+
+def instance(study, arm):
+    """With data sets in place of its placeholders."""
+    return plan_of(study, {}).instances(arm, 0)[0]
 
 
 def same_weights(first, second):
@@ -107,6 +118,6 @@ def objective_of(study, arm, start=None, device="cpu"):
     """What trains `arm`, from the model `start`."""
     import torch
 
-    from unireid.training.building import build_objective
+    from unireid.training import build_objective
 
     return build_objective(arm, study.data, start, torch.device(device))

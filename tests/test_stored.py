@@ -9,8 +9,8 @@ import pytest
 
 import unireid
 from unireid.search import open_index
-from unireid.study import Study
-from unireid.study.results import COLUMNS, read_rows
+from unireid.study import Run, Study
+from unireid.study.results import COLUMNS, is_stale, read_rows
 
 
 @pytest.fixture
@@ -31,21 +31,25 @@ def test_the_index_gives_the_same_answers(stored):
     assert found.to_dict() == pytest.approx(stored["found"], abs=1e-4)
 
 
-def test_an_unfrozen_arm_does_not_take_a_run_whose_batch_norm_adapted(stored):
-    study = Study("00", profile="tiny.yaml", out="out", device="cpu")
-    (arm,) = study.instances(study.stage2(study.stage1(captioned=()), frozen=False), 0)
-    assert study.runs.key(arm) != "f308cb7142fd"  # its hash in version 1
+def test_the_runs_open_whole(stored):
+    run = Run.open(next(Path("out/tiny/runs").glob("stage2-*")), "cpu")
+    assert run.arm.start == run.start.arm and run.arm.frozen and run.is_finished
+    assert len(run.losses) and len(run.trained_on) and len(run.validation) and run.model.text
 
 
 @pytest.mark.slow
-def test_the_runs_are_reused_and_the_results_take_another_seed(stored):
-    before = read_rows(Path("out/tiny/results.csv"), COLUMNS)
-    study = Study("00", profile="tiny.yaml", out="out", seeds=[0], device="cpu")
-    arms = {"two_stage": study.stage2(study.stage1(captioned=()))}
-    assert study.plan_of(arms)["state"].str.startswith("cached").all()
-    run = study.train(arms["two_stage"])
-    assert len(run.losses) and len(run.trained_on) and len(run.validation)
+def test_the_results_and_runs_are_kept_beside_new_ones(stored):
+    def run(seed):
+        study = Study("00", profile="tiny.yaml", out="out", seeds=[seed], device="cpu")
+        return study.run({"two_stage": study.stage2(study.stage1(captioned=()))})
 
-    results = Study("00", profile="tiny.yaml", out="out", seeds=[1], device="cpu").run(arms)
-    assert results.seeds == [0, 1]
-    assert results.scores.query("seed == 0")["value"].tolist() == before["value"].tolist()
+    before = read_rows(Path("out/tiny/results.csv"), COLUMNS)
+    files = {file: file.read_bytes() for file in Path("out/tiny/runs").rglob("*.*")}
+    assert run(1).seeds == [1]  # Other code trained seed 0.
+    old = read_rows(Path("out/tiny/results.csv"), COLUMNS).query("seed == 0")
+    assert old["value"].tolist() == before["value"].tolist() and is_stale(old).all()
+    assert run(0).seeds == [0, 1]
+    assert (
+        read_rows(Path("out/tiny/stale/results.csv"), COLUMNS)["value"].tolist() == before["value"].tolist()
+    )
+    assert all(file.read_bytes() == content for file, content in files.items())

@@ -4,8 +4,9 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from unireid.shelf import chosen_notebooks
-from unireid.study.kernel import Kernel
+from unireid.batch.kernel import Kernel
+from unireid.batch.notebooks import chosen_notebooks
+from unireid.study.workspace import StudyFolder
 
 
 @pytest.mark.slow
@@ -19,5 +20,5 @@ def test_a_notebook_starts_with_no_variable_of_the_last(tmp_path):
         for code in codes:
             notebook = nbformat.v4.new_notebook(metadata=metadata, cells=[nbformat.v4.new_code_cell(code)])
             nbformat.write(notebook, tmp_path / "in.ipynb")
-            assert kernel.execute(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}) is None
-            assert kernel.forget()
+            assert kernel.execute(tmp_path / "in.ipynb", StudyFolder(tmp_path / "{out}"), {}) is None
+    assert (tmp_path / "{out}/in.ipynb").exists()

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import run_study
-from unireid.study import runner, side_by_side
+from unireid.batch import runner
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("notebooks")]
 NOTEBOOKS = runner.chosen_notebooks([])
@@ -41,7 +41,7 @@ def finished(tmp_path_factory):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JUPYTER_PATH", str(out))
-        patch.setattr(side_by_side, "processes_for", lambda _: 2)
+        patch.setattr(runner, "side_by_side", lambda _: 2)
         assert run_study(out) == 0
     return out / "smoke"
 

@@ -1,11 +1,16 @@
+import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from unireid.batch.notebooks import chosen_notebooks
+from unireid.batch.plans import arms_of
 from unireid.cli import main
-from unireid.shelf import chosen_notebooks
+from unireid.study.profiles import Parameters
 
 
 @pytest.mark.slow
@@ -35,3 +40,20 @@ def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "07_comparison" in printed and re.findall(r"Not run: (\w+)", printed) == ["warm", "branch_warm"]
     assert printed.count("Expected layout") == 13 and not list(tmp_path.iterdir())
+
+
+def test_planning_runs_nothing_past_the_plan(tmp_path):
+    start = f"from unireid.study import Study\nstudy = Study('10', profile='smoke', out={str(tmp_path)!r})\n"
+    for source, arms in (("study.plan({'a': study.stage1()})\n1 / 0", ["a"]), ("1 / 0", [])):
+        cell = {"cell_type": "code", "metadata": {}, "source": start + source}
+        (tmp_path / "10_mine.ipynb").write_text(json.dumps({"cells": [cell]}))
+        assert list(arms_of(tmp_path / "10_mine.ipynb", {})) == arms
+
+
+@pytest.mark.parametrize("name", ["{a} $b$ 'c\" %41", os.fsdecode(b"caf\xe9")])
+def test_any_path_reaches_a_notebook_as_it_is(tmp_path, name):
+    given = Parameters(profile=tmp_path / name, out=tmp_path / name, data_root=tmp_path / name)
+    arrived = Parameters.of_notebook(
+        json.loads(json.dumps(given.for_papermill(), ensure_ascii=False).encode())
+    )
+    assert Path(arrived.profile) == arrived.out == arrived.data_root == tmp_path / name

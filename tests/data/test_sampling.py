@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unireid import UserError
+from unireid.data.loader import Decoded
 from unireid.data.sampling import BatchShape, PersonSampler, a_few_of_each
-from unireid.data.shared import Decoded
 
 
 def table_of(sizes):

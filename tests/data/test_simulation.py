@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from unireid.data import read_dataset
-from unireid.data.pictures import read_pictures
-from unireid.data.simulation.captions import describe
-from unireid.data.simulation.people import Look, invent_person
-from unireid.data.simulation.world import DRAWING
+from unireid.data.images import read_images
+from unireid.data.simulation import DRAWING
+from unireid.data.simulation.people import Look, describe, invent_person
 from unireid.study.profiles import load_profile
 
 
@@ -53,5 +52,5 @@ def test_the_dial_changes_appearance_and_nothing_else(shared_study):
 def test_a_change_to_the_simulator_raises_its_number(shared_study):
     labels = shared_study.profile.world.labels("sim_witness", shared_study.data.folder)
     text = hashlib.sha256(labels.read_text().encode()).hexdigest()[:12]
-    light = read_pictures(pd.read_csv(labels)["path"].map(labels.with_name).tolist(), (32, 16)).float().mean()
+    light = read_images(pd.read_csv(labels)["path"].map(labels.with_name).tolist(), (32, 16)).float().mean()
     assert (DRAWING, text, float(light)) == (2, "2bc048b42d21", pytest.approx(106.19, abs=0.05))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.helpers import labels
 from unireid import UserError
 from unireid.data import read_dataset
-from unireid.study.sheets import read_csv, write_csv
+from unireid.utils.files import read_csv, write_csv
 
 
 def test_text_that_is_not_utf8_is_named_by_its_line(tmp_path):

@@ -5,8 +5,8 @@ import nbformat
 import pytest
 import torch
 
+from unireid.batch.notebooks import chosen_notebooks
 from unireid.lab import Toy, check
-from unireid.shelf import chosen_notebooks
 
 
 @pytest.mark.slow

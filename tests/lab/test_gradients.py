@@ -22,7 +22,7 @@ def test_probing_at_every_epoch_leaves_a_run_unchanged(shared_study, build, tmp_
         return {}
 
     train(plain, tmp_path / "plain.pt")
-    train(probed, tmp_path / "probed.pt", watch=watch)
+    train(probed, tmp_path / "probed.pt", validate=watch)
     assert found[0] != found[1] and same_weights(plain, probed)
 
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from tests.helpers import golden
-from unireid.models.features import NOT_A_CANDIDATE, Features
 from unireid.models.heads import TokenHead
+from unireid.models.specs import NOT_A_CANDIDATE, Features
 
 MISC = golden("rde_misc")
 

@@ -51,7 +51,7 @@ def checkpoint(weights, tmp_path_factory):
 def test_tokens_heads_and_losses_are_the_official_ones(checkpoint, mode):
     case, model = golden("rde_model")[mode], import_official(checkpoint, SIZE).train(mode == "train")
     pixels, ids, people = inputs(case["words"])
-    image, text = model.image_heads(model.see(pixels)), model.text_heads(ids, groups=2)
+    image, text = model.image_heads(model.image_tokens(pixels)), model.text_heads(ids)
     found = {
         "image tokens": model.image(pixels).tokens[:, :3, :8],
         "text tokens": model.text(ids).tokens[:, :3, :8],
@@ -105,7 +105,7 @@ def test_a_checkpoint_is_an_arm_that_needs_no_training_and_a_start(open_study, c
     arms = study.or_checkpoints({"rde": study.stage2(frozen=False), "ours": study.stage1()})
     results = study.run(arms)
     study.judge(results, Claim(id="1", claim="Ours is better", task="i2i", better="ours", worse="rde"))
-    assert list(results.not_run) == ["ours"] and len(list(study.runs.folder.iterdir())) == 1
+    assert list(results.not_run) == ["ours"] and len(list(study.runs.folder.glob("stage*"))) == 1
     photo = results.map.query("task == 'i2i'")
     assert photo["marks"].str.contains("overlap.*imported weights").tolist() == [True, True]
 

@@ -13,8 +13,7 @@ import unireid
 from tests.helpers import CLIP, VIT, golden
 from unireid import UserError
 from unireid.data.augment import PAD
-from unireid.data.simulation.captions import describe
-from unireid.data.simulation.people import Look, invent_person
+from unireid.data.simulation.people import Look, describe, invent_person
 from unireid.models.clip import ClipImage, ClipText, resize_positions
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec

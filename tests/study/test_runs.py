@@ -5,40 +5,30 @@ from pathlib import Path
 import pytest
 import torch
 
-from unireid.study import runs
-from unireid.study.run import TRAINING_CODE
+from tests.helpers import VIT, plan_of
+from unireid.study import planning, runs
 from unireid.training.stage1 import Stage1Objective
 
 
-@pytest.mark.slow
-def test_a_run_is_trained_once_and_older_code_is_flagged(trained_study, open_study, monkeypatch):
-    study = trained_study
-    arms = {"ours": study.stage2(study.stage1())}
-    first = study.run(arms)
+def test_a_run_is_trained_once(trained_study, open_study, monkeypatch):
     monkeypatch.setattr(runs, "train", lambda *_, **__: pytest.fail("trained again"))
-    assert open_study("other").run(arms).scores["value"].tolist() == first.scores["value"].tolist()
-    assert not first.scores["marks"].str.contains("older code").any()
-    monkeypatch.setitem(TRAINING_CODE, "other", "changed")
-    assert study.run(arms).scores["marks"].str.contains("older code").all()
+    arms = {"ours": trained_study.stage2(trained_study.stage1())}
+    assert open_study("other").run(arms).averages.equals(trained_study.run(arms).averages)
 
 
-@pytest.mark.slow
-def test_an_earlier_seed_is_flagged_once_the_code_has_changed(trained_study, open_study, monkeypatch):
-    study = trained_study
-    study.run({"ours": study.stage1()})
-    monkeypatch.setitem(TRAINING_CODE, "other", "changed")
-    scores = open_study(seeds=1).run({"ours": study.stage1()}).scores
-    assert scores["marks"].str.contains("older code").equals(scores["seed"] == 0)
+def test_other_training_code_trains_again_and_keeps_the_old_run(trained_study, monkeypatch):
+    old = trained_study.train(trained_study.stage1())
+    monkeypatch.setattr(runs, "TRAINING_CODE", "changed")
+    new = trained_study.train(trained_study.stage1())
+    assert new.folder != old.folder and new.is_finished and old.is_finished
 
 
-@pytest.mark.slow
-def test_a_change_to_dynamix_flags_only_what_is_built_on_it(trained_study, open_study, monkeypatch):
-    study = trained_study
-    arms = {"ours": study.stage2(study.stage1()), "dynamix": study.stage2(study.dynamix())}
-    study.run(arms)
-    monkeypatch.setitem(TRAINING_CODE, "dynamix", "changed")
-    scores = open_study(seeds=1).run(arms).scores
-    assert scores["marks"].str.contains("older code").equals(scores.eval("seed == 0 and arm == 'dynamix'"))
+def test_other_pretrained_weights_in_the_same_file_are_another_run(shared_study, tmp_path):
+    arm, folders = shared_study.stage1(image=VIT | {"pretrained": str(tmp_path / "weights")}), set()
+    for content in ("a", "b", "a"):
+        (tmp_path / "weights").write_text(content)
+        folders.add(shared_study.runs[arm].folder)
+    assert len(folders) == 2
 
 
 @pytest.mark.slow
@@ -47,11 +37,14 @@ def test_a_run_is_trained_again_if_its_start_has_other_weights(trained_study, mo
     arms = {"ours": study.stage2(study.stage1())}
     before = study.run(arms).averages
     shutil.rmtree(study.train(study.stage1()).folder)
-    assert study.plan_of(arms)["state"].tolist() == ["to train", "to train"]
+    assert plan_of(study, arms).table()["state"].tolist() == ["to train", "to train"]
     monkeypatch.setattr(Stage1Objective, "after_step", lambda _: None)
     assert (study.run(arms).averages != before).all(axis=None)
     run = study.train(arms["ours"])
     assert run.model.image.trunk.top.maps.equal(run.start.model.image.trunk.top.maps)
+    assert (
+        len(list(study.runs.folder.glob("stage2-*/model/weights.safetensors"))) == 2
+    )  # The old one is kept.
 
 
 @pytest.mark.slow
@@ -60,7 +53,7 @@ def test_the_hash_follows_the_arm_and_the_data_but_not_their_place(
 ):
     def key(root, **changes):
         study = open_study(profile=real_profile, data_root=root)
-        return study.runs.key(study.stage1(**changes))
+        return study.runs[study.stage1(**changes)].folder.name
 
     moved = shutil.copytree(real_root, tmp_path / "moved")
     assert key(real_root) == key(moved) != key(moved, seed=1) != key(moved, momentum=0.1)
@@ -72,12 +65,12 @@ def test_the_hash_follows_the_arm_and_the_data_but_not_their_place(
 def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
     def estimate():
         study = open_study(overrides={"pace.yardstick": 2.0})
-        return study.plan_of({"ours": study.stage1()})["seconds"].item()
+        return plan_of(study, {"ours": study.stage1()}).table()["seconds"].item()
 
     torch.manual_seed(0)
     assert estimate() > 0 and torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(0))
     for seconds, expected in ((2.0, 0.8), (6.0, 2.4)):  # 6 steps of 0.05 s, and 0.5 s for the run
-        monkeypatch.setattr(runs, "yardstick", lambda *_, seconds=seconds: seconds)
+        monkeypatch.setattr(planning, "yardstick", lambda *_, seconds=seconds: seconds)
         assert estimate() == pytest.approx(expected)
 
 

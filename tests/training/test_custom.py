@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -54,13 +55,52 @@ def test_an_edit_is_a_new_run_and_a_comment_is_not(tmp_path):
     assert issubclass(pickle.loads(pickle.dumps(first)).kind, Stage2Objective)
 
 
-def test_a_value_that_the_loss_reads_counts_too(tmp_path):
-    for value in ("torch.tensor(2)", "torch.nn.Softplus(2)", "functools.partial(pow, 2)"):
-        source = "import functools, torch" + SOURCE.replace("= 2", f"= {value}")
-        assert (
-            defined(source, tmp_path / "a.py").code
-            != defined(source.replace("2)", "3)"), tmp_path / "a.py").code
-        )
+VALUES = [
+    "torch.tensor(2)",
+    "torch.tensor(2, dtype=torch.bfloat16)",
+    "torch.nn.Softplus(2)",
+    "functools.partial(pow, 2)",
+    "functools.cache(lambda: 2)",
+    "torch.no_grad()(lambda: 2)",
+    "types.SimpleNamespace(scale=2)",
+    "numpy.float32(2)",
+    "numpy.full(5000, 2)",
+    "pandas.DataFrame({'a': [0]}).assign(b=2)",
+    "set(range(2))",
+    "decimal.Decimal(2)",
+    "collections.defaultdict(int, a=2)",
+    "dataclasses.make_dataclass('S', ['scale'])(2)",
+    "(lambda by: lambda: by)(2)",
+    "(lambda scale=2: scale)",
+    "(threading.Lock(), 2)",
+]
+
+
+@pytest.mark.parametrize("value", VALUES)
+def test_any_value_that_the_loss_reads_counts_too(tmp_path, value):
+    imports = "import collections, dataclasses, decimal, functools, threading, types, numpy, pandas, torch"
+    source, edited = (
+        imports + SOURCE.replace("= 2", f"= {each}")
+        for each in (value, value.replace("=2:", "=9:").replace("2)", "9)"))
+    )
+    codes = [defined(each, tmp_path / "a.py").code for each in (source, source, edited)]
+    assert codes[0] == codes[1] != codes[2]
+
+
+@pytest.mark.parametrize("use", ["import my_helper", "from my_helper import scaled", ""])
+def test_a_helper_of_ones_own_is_followed_but_not_its_docstring(tmp_path, monkeypatch, use):
+    call = {"i": "my_helper.scaled", "f": "scaled", "": "my_helper.scaled"}[use[:1]]
+    source = use + SOURCE.replace("return helper(", f"{'' if use else 'import my_helper; '}return {call}(")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def code(helper):
+        (tmp_path / "my_helper.py").write_text(helper)
+        monkeypatch.delitem(sys.modules, "my_helper", raising=False)
+        return defined(source, tmp_path / "a.py").code
+
+    helper = "BY = 2\ndef scaled(loss):\n    return BY * loss\n"
+    assert code(helper) == code(helper.replace(":", ':\n    "Why."')) != code(helper.replace("2", "90"))
 
 
 def test_a_variable_of_the_notebook_counts_only_where_the_loss_reads_it(tmp_path):
@@ -85,9 +125,14 @@ def test_a_notebooks_class_can_be_used_again_after_training(shared_study, two_st
     first = defined(SOURCE, tmp_path / "a.py")
     shared_study.train(two_stage.arm.but(objective=first))
     assert custom(first.kind).code == first.code
-    first.kind.pair_loss.__globals__["SCALE"] = 3
-    with pytest.raises(UserError, match="has changed"):
-        shared_study.train(two_stage.arm.but(objective=first, epochs=1))
+
+
+def test_an_arm_keeps_the_values_that_its_loss_had_when_it_was_made(shared_study, two_stage, tmp_path):
+    live = (first := defined(SOURCE, tmp_path / "a.py")).kind
+    live.pair_loss.__globals__["SCALE"] = 6
+    arms = [two_stage.arm.but(objective=each, epochs=1) for each in (first, custom(live))]
+    before, after = (shared_study.train(arm).losses.iloc[0] for arm in arms)
+    assert np.allclose(after, 3 * before) and custom(live).code == arms[1].objective.code
 
 
 def test_a_wrong_objective_is_explained(shared_study):

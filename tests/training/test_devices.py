@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.helpers import KINDS, VIT, arm_of, same_weights
-from unireid.training.loader import on_device
+from unireid.data.loader import on_device
 from unireid.training.loop import take_step, train
 
 

@@ -11,7 +11,7 @@ from tests.helpers import KINDS, arm_of, objective_of, smoke_study
 from tests.processes import FORKED, forks, started
 from unireid.cli import main
 from unireid.training.loop import take_step
-from unireid.training.team import Team, joining
+from unireid.utils.distributed import Shard, process_group, rank, sync_batch_norm
 
 
 def updates(out, device):
@@ -24,7 +24,7 @@ def updates(out, device):
     study, found = smoke_study(out, device=device, overrides=changes), {}
     for kind in KINDS:
         objective = objective_of(study, arm_of(study, kind), device=device)
-        objective.team.synchronise_batch_norm(objective, torch.device(device))
+        sync_batch_norm(objective, torch.device(device))
         before = torch.nn.utils.parameters_to_vector(objective.parameters()).detach()
         optimiser = torch.optim.SGD(objective.parameter_groups())
         objective.prepare(study.folder)
@@ -35,21 +35,21 @@ def updates(out, device):
 
 
 def save_updates(out, device):
-    with joining(torch.device(device)) as team:
-        torch.save(updates(out, device), out / f"{team.rank}.pt")
+    with process_group(torch.device(device)):
+        torch.save(updates(out, device), out / f"{rank()}.pt")
 
 
 def updates_of_two(out, device):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
     context = FORKED if device == "cpu" else multiprocessing.get_context("spawn")  # CUDA cannot be forked.
-    places = [team | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    places = [group | {"RANK": place, "LOCAL_RANK": place} for place in "01"]
     first, second = (started(save_updates, out, device, environment=each, context=context) for each in places)
     with first as leader, second as follower:
         for process in (leader, follower):
             process.join(600)
             assert process.exitcode == 0
-    return [torch.load(out / f"{rank}.pt", map_location=device) for rank in (0, 1)]
+    return [torch.load(out / f"{place}.pt", map_location=device) for place in (0, 1)]
 
 
 def assert_same_update(alone, first, second):
@@ -74,7 +74,10 @@ def test_two_processes_make_the_update_of_one(found, kind):
 
 @pytest.mark.parametrize("count", [1, 7, 8])
 def test_parts_are_of_one_size_and_make_up_the_batch(count):
-    parts = torch.stack([Team(rank, 4).mine(torch.arange(count)) for rank in range(4)])
+    shard, parts = Shard(), []
+    for shard.rank, shard.parts in ((place, 4) for place in range(4)):
+        parts.append(shard(torch.arange(count)))
+    parts = torch.stack(parts)
     assert parts.flatten()[:count].tolist() == list(range(count))
 
 

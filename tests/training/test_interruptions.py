@@ -17,7 +17,7 @@ from unireid.training.loop import train
 def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
     shared_study, build, tmp_path, monkeypatch, kind
 ):
-    monkeypatch.setattr(loop, "STRETCH", 2)
+    monkeypatch.setattr(loop, "READ_EVERY", 2)
     arm, restarts = arm_of(shared_study, kind), 0
     history = train(whole := build(arm), tmp_path / "whole")
     take_step, taken = loop.take_step, []
@@ -57,8 +57,8 @@ def be_killed_while_saving(out):
 def test_a_kill_in_the_middle_of_a_save_loses_only_that_save(open_study, two_stage, tmp_path, monkeypatch):
     study, take_step, taken = open_study(), loop.take_step, []
     assert status_of(be_killed_while_saving, tmp_path) == -signal.SIGKILL
-    assert list(study.runs[study.stage1()].folder.glob(".checkpoint*"))
+    assert list(study.runs[study.stage1()].folder.glob(".draft.*"))
     monkeypatch.setattr(loop, "take_step", lambda *given: taken.append(1) or take_step(*given))
     run = study.train(study.stage1())
     assert len(taken) == 3 and same_weights(run.model, two_stage.start.model)
-    assert not list(run.folder.glob("*checkpoint*"))
+    assert not list(run.folder.glob("*checkpoint*")) and not list(run.folder.glob(".draft.*"))

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from tests.helpers import arm_of
-from unireid.errors import DivergedError
 from unireid.training.arms import Weights
 from unireid.training.loop import train
+from unireid.utils.errors import DivergedError
 
 
 def test_smoke_logs_every_term_apart(two_stage):

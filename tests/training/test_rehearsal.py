@@ -33,6 +33,6 @@ def test_rehearsal_resumes_to_the_same_weights(shared_study, two_stage, tmp_path
 
     train(whole := built(), tmp_path / "whole.pt")
     with pytest.raises(KeyboardInterrupt):
-        train(built(), tmp_path / "cut.pt", watch=stop)
+        train(built(), tmp_path / "cut.pt", validate=stop)
     train(resumed := built(), tmp_path / "cut.pt")
     assert same_weights(whole, resumed)

@@ -7,13 +7,15 @@ import torch
 import unireid
 from tests.helpers import CNN, VIT, golden, same_weights
 from unireid import UserError
-from unireid.data.pictures import read_pictures
+from unireid.data.images import read_images
+from unireid.evaluation import score
 from unireid.search import build_index, open_index
 from unireid.study import serving_costs
 from unireid.study.profiles import load_profile
-from unireid.study.scoring import score
 from unireid.training.arms import Stage2Recipe
-from unireid.training.division import clean_pairs
+from unireid.training.stage2 import clean_pairs
+
+BOTH = ["t2i", "i2i"]
 
 
 @pytest.mark.parametrize("image", [{}, VIT, CNN], ids=["small", "transformer", "cnn"])
@@ -23,16 +25,16 @@ def test_a_branch_learns_for_text_and_leaves_photo_queries_bit_for_bit(shared_st
     model, paths = run.model, shared_study.data.benchmark("t2i").gallery["path"].tolist()
     assert np.array_equal(model.embed_images(paths), run.start.model.embed_images(paths))
 
-    pixels, fresh = read_pictures(paths, model.spec.image.size), shared_study.before_stage2(run).eval()
-    assert torch.equal(*(features.pooled for features in fresh.look(pixels, True)))
-    assert not torch.allclose(*(features.pooled for features in model.look(pixels, True)))
+    pixels, fresh = read_images(paths, model.spec.image.size), shared_study.before_stage2(run).eval()
+    assert torch.equal(*(features.pooled for features in fresh.image_features(pixels, BOTH).values()))
+    assert not torch.allclose(*(features.pooled for features in model.image_features(pixels, BOTH).values()))
 
     passes = []
     first = next(
         part for part in model.image.modules() if isinstance(part, torch.nn.Conv2d | torch.nn.Linear)
     )
     first.register_forward_hook(lambda *_: passes.append(1))
-    both = model.embed_pixels(pixels)
+    both = model.embed_pixels(pixels.permute(0, 2, 3, 1).numpy(), BOTH)
     assert len(passes) == 1 and np.array_equal(both["i2i"], run.start.model.embed_images(paths))
 
     folder = shared_study.export(run, "branch")
@@ -102,7 +104,7 @@ def test_unfreezing_changes_gradients_only(shared_study):
     np.testing.assert_allclose(unfrozen.embed_images(paths), before, atol=1e-5)
 
     branched = shared_study.train(shared_study.stage2(first, heads={"branch": 2}, optimiser=still)).model
-    for_text, for_photos = branched.look(read_pictures(paths, first.image.size), True)
+    for_text, for_photos = branched.image_features(read_images(paths, first.image.size), BOTH).values()
     torch.testing.assert_close(for_text.pooled, for_photos.pooled, atol=1e-4, rtol=1e-4)
 
 

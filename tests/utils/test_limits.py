@@ -7,7 +7,7 @@ from PIL import Image
 from tests.helpers import put_captions, refused
 from unireid import UserError, limits
 from unireid.data import read_dataset
-from unireid.data.pictures import read_picture
+from unireid.data.images import read_image
 from unireid.speed import inputs
 from unireid.study.profiles import load_profile
 
@@ -58,7 +58,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, monkeypatch):
         file.write_bytes(content[:18] + struct.pack("<ii", side, side) + content[26:])
         with monkeypatch.context() as patch, pytest.raises(UserError, match="64,000,000 pixels"):
             patch.setattr("PIL.ImageFile.ImageFile.load", None)
-            read_picture(file, (8, 8))
+            read_image(file, (8, 8))
 
 
 def test_a_long_caption_is_refused_wherever_it_comes_in(tmp_path, two_stage):

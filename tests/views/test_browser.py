@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 import unireid
 from tests.helpers import HOSTILE
 from tests.views import jupyterlab_driver as lab
+from unireid.batch.notebooks import chosen_notebooks
 from unireid.lab import Toy
-from unireid.shelf import chosen_notebooks
 from unireid.views.explorer.plot import SCALE
 
 pytestmark = [

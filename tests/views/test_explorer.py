@@ -15,8 +15,8 @@ from torch.nn.functional import normalize
 from tests.helpers import HOSTILE_NAME
 from unireid import UserError
 from unireid.data.attributes import MARKET_FIELDS, attributes
-from unireid.data.pictures import read_picture, read_pictures
-from unireid.study.scoring import score
+from unireid.data.images import read_image, read_images
+from unireid.evaluation import score
 from unireid.views.explorer import colours, layouts, scene
 from unireid.views.explorer.kept import kept_patches, kept_words
 
@@ -136,10 +136,10 @@ def test_faithfulness_is_one_for_a_true_layout_and_chance_for_a_random_one():
 def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
     model, path = controls.scene.sides[0].space.model, controls.scene.points.table["path"][0]
     size = model.spec.image.size
-    cells, pixels = kept_patches(model, read_picture(path, size)), read_pictures([path], size)
+    cells, pixels = kept_patches(model, read_image(path, size)), read_images([path], size)
     marked = model.image(pixels).tokens[0, cells.ravel()]
     assert cells.shape == (size[0] // 8, 1)
-    assert torch.allclose(marked.sum(dim=0), model.see(pixels)[0, 1:].sum(dim=0), atol=1e-5)
+    assert torch.allclose(marked.sum(dim=0), model.image_tokens(pixels)[0, 1:].sum(dim=0), atol=1e-5)
     assert kept_words(model, "a red coat") == [("a", True), ("red", True), ("coat", True)]
     assert "".join(word for word, _ in kept_words(model, "红色 née")) == "红色née"
     text, tower = "a red coat and " * 30, model.text_tower

@@ -227,14 +227,14 @@ def parse_value(text: str) -> Any:
 
 def _undeclared(cells: list[str]) -> list[str]:
     """What papermill passed in that no earlier cell declares. It would only warn, and run the defaults."""
-    declared = set(Parameters.model_fields)
+    declared, undeclared = set(Parameters.model_fields), []
     for cell in cells:
         stored = (node for node in ast.walk(_parsed(cell)) if isinstance(node, ast.Name))
         names = {node.id for node in stored if isinstance(node.ctx, ast.Store)}
-        if cell.startswith("# Parameters\n"):
-            return sorted(names - declared)
+        if cell.startswith("# Parameters\n"):  # The last counts, since a kernel may have run other notebooks.
+            undeclared = sorted(names - declared)
         declared |= names
-    return []
+    return undeclared
 
 
 def _parsed(cell: str) -> ast.Module:

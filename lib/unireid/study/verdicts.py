@@ -87,21 +87,25 @@ def paired_interval(differences: pd.DataFrame) -> Interval:
 
     The variance has two parts: which people were tested, and which seeds were trained.
     """
-    cells = ["task", "benchmark"]
-    # Each task counts the same, each benchmark within it, and each query within that.
-    share = differences["queries"] / differences.groupby(["seed", *cells])["queries"].transform("sum")
-    benchmarks = differences.groupby("task")["benchmark"].transform("nunique") * differences["task"].nunique()
-    rows = differences.assign(weight=share / benchmarks, part=share / benchmarks * differences["ap"])
-    by_seed = rows.groupby("seed")["part"].sum()
+    seed, task, benchmark, person = (
+        pd.factorize(differences[name])[0] for name in ("seed", "task", "benchmark", "person")
+    )
+    queries, ap = (differences[name].to_numpy(float) for name in ("queries", "ap"))
+    cell, seeds = task * (benchmark.max() + 1) + benchmark, seed.max() + 1
 
-    totals = rows.groupby(cells)[["part", "weight"]].transform("sum")
-    surplus = rows["part"] - rows["weight"] * totals["part"] / totals["weight"]
-    # Someone who is in two benchmarks is still one draw.
-    by_person = surplus.groupby(rows["person"]).sum() / len(by_seed)
-    sources = [
-        (len(by_person) * by_person.var(), len(by_person) - 1),
-        (by_seed.var() / len(by_seed), len(by_seed) - 1),
-    ]
+    def total(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """For each row, the sum over its group."""
+        return np.bincount(group, values)[group]
+
+    # Each task counts the same, each benchmark within it, and each query within that.
+    benchmarks = np.bincount(task[np.unique(cell, return_index=True)[1]])
+    weight = queries / total(queries, cell * seeds + seed) / benchmarks[task] / len(benchmarks)
+    by_seed = pd.Series(np.bincount(seed, weight * ap))
+    surplus = weight * (ap - total(weight * ap, cell) / total(weight, cell))
+    by_person = pd.Series(
+        np.bincount(person, surplus) / seeds
+    )  # Someone in two benchmarks is still one draw.
+    sources = [(len(by_person) * by_person.var(), len(by_person) - 1), (by_seed.var() / seeds, seeds - 1)]
     sources = [(variance, freedom) for variance, freedom in sources if freedom and variance > 0]
     estimate, variance = float(by_seed.mean()), sum(part for part, _ in sources)
     if len(by_person) < 2 or not sources:

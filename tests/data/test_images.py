@@ -3,27 +3,27 @@ import pytest
 from PIL import Image
 
 from unireid import UserError
-from unireid.data.pictures import read_picture, read_pictures
+from unireid.data.images import read_image, read_images
 
 
 def test_postscript_under_a_pictures_name_is_not_run(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", "eps")
     with pytest.raises(UserError, match="not in a known format"):
-        read_picture(tmp_path / "a.jpg", (8, 8))
+        read_image(tmp_path / "a.jpg", (8, 8))
 
 
 def test_a_tiny_picture_is_read_again_once_its_file_changes(tmp_path):
     for shade in (10, 200):
         Image.new("RGB", (8, 16), (shade,) * 3).save(tmp_path / "new.bmp")
         (tmp_path / "new.bmp").replace(tmp_path / "a.bmp")
-        assert (read_pictures([tmp_path / "a.bmp"], (16, 8)) == shade).all()
+        assert (read_images([tmp_path / "a.bmp"], (16, 8)) == shade).all()
 
 
 def test_a_person_is_resized_whole(tmp_path):
     pixels = np.zeros((128, 64, 3), dtype=np.uint8)
     pixels[:8, :, 0] = pixels[-8:, :, 2] = 255
     Image.fromarray(pixels).save(tmp_path / "person.png")
-    resized = read_picture(tmp_path / "person.png", (32, 32))
+    resized = read_image(tmp_path / "person.png", (32, 32))
     assert resized[0, 0].tolist() == [255, 0, 0] and resized[-1, -1].tolist() == [0, 0, 255]
 
 
@@ -37,4 +37,4 @@ def test_every_usual_kind_of_file_reads_as_the_same_picture(tmp_path):
     for mode, suffix in kinds.items():
         grey.convert(mode).save(tmp_path / f"{mode}.{suffix}", quality=98)
     for file in tmp_path.iterdir():
-        assert np.abs(read_picture(file, (32, 16)) - np.asarray(grey, int)[..., None]).max() < 8, file.name
+        assert np.abs(read_image(file, (32, 16)) - np.asarray(grey, int)[..., None]).max() < 8, file.name

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
+from unireid.lab.premises import look_alike_accuracy, look_alike_share, times_chance, visibility
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.study import scorecard
-from unireid.study.premises import look_alike_accuracy, look_alike_share, times_chance, visibility
 from unireid.study.profiles import load_profile
 
 DEMO = load_profile("demo")
