@@ -31,7 +31,11 @@ def mean_precisions(notebook: str) -> pd.DataFrame:
 
 
 def people_of(notebook: str) -> pd.DataFrame:
-    return published(f"person_ap/{notebook}.csv").astype({"queries": int, "ap": float})
+    folders = {title: ROOT / "outputs/published" / name / "person_ap" for name, title in PROFILES.items()}
+    wanted = [("notebook", "==", notebook)]
+    return pd.concat(
+        pd.read_parquet(each, filters=wanted).assign(data=title) for title, each in folders.items()
+    )
 
 
 def cards(ids: str) -> pd.DataFrame:

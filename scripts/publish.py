@@ -1,20 +1,27 @@
-"""Copies a study's scores and plots to `outputs/published/`: python scripts/publish.py outputs/demo"""
+"""Copies a study's scores and plots to `outputs/published/`, and rewrites the manual's tables from them.
+
+python scripts/publish.py outputs/demo              publishes a study that has run
+python scripts/publish.py outputs/demo --seeds 5    first runs that seed, beside the published ones
+"""
 
 import argparse
 import base64
 import io
+import runpy
 import shutil
 import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 from PIL import Image
 
+from unireid import cli
 from unireid.batch.notebooks import NUMBERED
 from unireid.study.profiles import Parameters
-from unireid.study.results import KEY, RUN_COLUMNS, read_rows
+from unireid.study.results import COLUMNS, KEY, PERSON_COLUMNS, is_stale, read_rows, read_runs
 from unireid.utils.errors import UserError
-from unireid.utils.files import read_json
+from unireid.utils.files import read_json, write_csv
 
 ROOT = Path(__file__).parents[1]
 # By name, because other figures and tables show people and captions.
@@ -23,7 +30,6 @@ POOLED = [
     "results.csv",
     "runs.csv",
     "provenance.csv",
-    "person_ap/[0-9][0-9].csv",
     *(f"tables/{name}.csv" for name in ("scorecard", "tuning", "checks")),
     "tables/[0-9][0-9]_scores.csv",
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier")),
@@ -35,17 +41,29 @@ UNPOOLED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),
 ]
-LARGEST_PNG = 200_000  # characters. Sheets of pictures are larger, and shrink well as JPEG.
+
+
+def restore(study: Path, root: Path = ROOT) -> None:
+    """Starts a study from the published scores, so that its verdicts take them in."""
+    source = root / "outputs/published" / study.name
+    if source.exists() and not (study / "results.json").exists():
+        if study.exists() and any(study.iterdir()):
+            raise UserError(f"{study} holds files but no results. Give a new folder with that name.")
+        shutil.copytree(source, study, ignore=shutil.ignore_patterns("*.parquet"), dirs_exist_ok=True)
+        for notebook, rows in pd.read_parquet(source / "person_ap").groupby("notebook"):
+            write_csv(rows, study / f"person_ap/{notebook}.csv")
 
 
 def publish(study: Path, root: Path = ROOT) -> None:
     read_json(study / "results.json", "results")
     target = root / "outputs/published" / study.name
+    if is_stale(read_rows(study / "results.csv", COLUMNS)).any():
+        raise UserError(f"{study} has stale scores, which other code or data made. Run those seeds again.")
     if target.exists() and (lost := _seeds(target) - _seeds(study)):
         notebook, seed = min(lost)
         raise UserError(
             f"{study} lacks seed {seed} of notebook {notebook}, which is published. "
-            f"Copy {target} over it and run the study again, so that its verdicts take in every seed."
+            "Give a new folder and --seeds, so that the verdicts take in every seed."
         )
     if mixed := mixed_seeds(study):
         raise UserError(
@@ -59,17 +77,28 @@ def publish(study: Path, root: Path = ROOT) -> None:
                 continue  # The docs cite these as seed 0's.
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+    keep_people(study, target)
     is_simulated = read_rows(study / "results.csv", ["marks"])["marks"].str.contains("simulated").all()
-    if study.name == "demo" and is_simulated:
-        for executed in study.glob(NUMBERED):
+    for executed in study.glob(NUMBERED) if study.name == "demo" and is_simulated else ():
+        if not began_after_seed_0(study, executed.name[:2]):  # Their figures would add megabytes a seed.
             keep_outputs(executed, root / "notebooks" / executed.name)
+
+
+def keep_people(study: Path, target: Path) -> None:
+    """A file for each seed, which a later seed leaves as it is."""
+    people = pd.concat(read_rows(file, PERSON_COLUMNS) for file in sorted(study.glob("person_ap/*.csv")))
+    (target / "person_ap").mkdir(exist_ok=True)
+    for seed, rows in people.groupby("seed"):
+        file, rows = target / f"person_ap/seed-{seed}.parquet", rows.reset_index(drop=True)
+        if not (file.exists() and pd.read_parquet(file).equals(rows)):
+            rows.to_parquet(file, index=False, compression="zstd", compression_level=19)
 
 
 def mixed_seeds(study: Path) -> list[int]:
     """Notebooks share runs. A run that scores differently in two of them was trained twice, not alike."""
     arm = ["notebook", "arm", "target", "seed"]
     # An arm of two runs, as `separate` is, does not say which of them gave a score.
-    runs = read_rows(study / "runs.csv", RUN_COLUMNS).drop_duplicates(arm, keep=False)
+    runs = read_runs(study).drop_duplicates(arm, keep=False)
     scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).merge(runs, on=arm)
     values = scores.groupby(["seed", "run", "task", "benchmark", "metric"])["value"].nunique()
     return values[values > 1].index.unique("seed").tolist()
@@ -99,17 +128,16 @@ def keep_outputs(executed: Path, source: Path) -> None:
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = count
-            if len(output.get("data", {}).get("image/png", "")) > LARGEST_PNG:
-                output.data["image/jpeg"] = _as_jpeg(output.data.pop("image/png"))
-                if "image/png" in output.metadata:
-                    output.metadata["image/jpeg"] = output.metadata.pop("image/png")
+            if png := output.get("data", {}).get("image/png"):
+                output.data["image/png"] = _with_palette(png)
     nbformat.write(notebook, source)
 
 
-def _as_jpeg(png: str) -> str:
-    jpeg = io.BytesIO()
-    Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB").save(jpeg, "jpeg", quality=90)
-    return base64.b64encode(jpeg.getvalue()).decode()
+def _with_palette(png: str) -> str:
+    """256 colours take a third of the room."""
+    image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+    image.quantize(dither=Image.Dither.NONE).save(smaller := io.BytesIO(), "png", optimize=True)
+    return base64.b64encode(smaller.getvalue()).decode()
 
 
 def _seeds(study: Path) -> set[tuple[str, int]]:
@@ -117,9 +145,16 @@ def _seeds(study: Path) -> set[tuple[str, int]]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", type=Path, help="a profile's folder, such as outputs/demo")
+    options, for_study = parser.parse_known_args()  # Any others, such as --seeds, are for `unireid study`.
+    study = options.study.resolve()
     try:
-        publish(parser.parse_args().study.resolve())
+        if for_study:
+            restore(study)
+            if status := cli.main(["study", "--profile", study.name, "--out", str(study.parent), *for_study]):
+                sys.exit(status)
+        publish(study)
     except UserError as error:
         sys.exit(str(error))
+    runpy.run_path(str(ROOT / "scripts/findings.py"), run_name="__main__")

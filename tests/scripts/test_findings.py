@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import ROOT, STUDIES
 from unireid.study import scorecard
-from unireid.study.results import KEY, PERSON_COLUMNS, read_rows
+from unireid.study.results import KEY, read_rows
 from unireid.study.verdicts import Difference, differences_of, paired_interval
 
 JUDGED = [study for study in STUDIES if (study / "tables/scorecard.csv").exists()]
@@ -16,7 +16,7 @@ findings = runpy.run_path(ROOT / "scripts/findings.py")
 
 
 def people_of(study):
-    return pd.concat(read_rows(file, PERSON_COLUMNS) for file in study.glob("person_ap/*.csv"))
+    return pd.read_parquet(study / "person_ap")
 
 
 @pytest.mark.parametrize("page", findings["PAGES"], ids=lambda page: page.name)

@@ -8,6 +8,7 @@ import pytest
 from unireid.study import Claim, Difference, paper, scorecard, tables
 from unireid.study.results import Results
 from unireid.study.verdicts import Interval, judge, paired_interval, verdict
+from unireid.study.workspace import StudyFolder
 
 
 def simulated(rng, effect, seeds=3, person_noise=5.0, seed_noise=0.5, people=200):
@@ -77,14 +78,17 @@ def judged(claim_id, p, notebook, verdict="supported"):
     return {"id": claim_id, "notebook": notebook, "verdict": verdict, "uncorrected": verdict} | numbers
 
 
+def updated(folder, rows):
+    scorecard.update(StudyFolder(folder), rows[0]["notebook"], rows)
+    return scorecard.read(folder)
+
+
 def test_each_family_is_corrected_apart_and_anew_with_each_notebook(tmp_path, monkeypatch):
-    assert (
-        scorecard.update(tmp_path, [judged("4.1", 0.03, "01")])["holm p"].item() == "0.54"
-    )  # 17 are to come.
+    assert updated(tmp_path, [judged("4.1", 0.03, "01")])["holm p"].item() == "0.54"  # 17 are to come.
     monkeypatch.setattr(scorecard, "CLAIMS", 0)
     rows = [judged("4.2a", 0.04, "02", "contradicted"), judged("4.2 control", 0.04, "02")]
     rows += [judged("lab a", 0.04, "02"), {"id": "4.2c", "notebook": "02", "verdict": "not tested"}]
-    card = scorecard.update(tmp_path, rows)
+    card = updated(tmp_path, rows)
     assert card["verdict"].tolist() == [
         "inconclusive",
         "inconclusive",
@@ -93,18 +97,19 @@ def test_each_family_is_corrected_apart_and_anew_with_each_notebook(tmp_path, mo
         "not tested",
     ]
     assert scorecard.for_reading(card)["verdict"].iloc[0] == "inconclusive, after correction"
-    card = scorecard.update(tmp_path, [judged("4.2a", 0.001, "02", "contradicted")])
+    card = updated(tmp_path, [judged("4.2a", 0.001, "02", "contradicted")])
     assert card["verdict"].tolist() == ["supported", "contradicted"]
 
 
 def test_a_released_scorecard_keeps_its_rows(tmp_path):
     (tmp_path / "tables").mkdir()
+    (tmp_path / "results.json").write_text('{"format": "results", "version": 1}')
     (tmp_path / "tables/scorecard.csv").write_text(
         "id,claim,task,paper,ours,low,high,verdict,arms,by benchmark,seeds,note,notebook,source\n"
         "4.1,Poor,i2i,+29.1,22.45,21.15,23.75,supported,a - b,x +22.4,3,,01,real data\n"
     )
     before = scorecard.read(tmp_path)
-    card = scorecard.update(tmp_path, [judged("4.2a", 0.03, "02")])
+    card = updated(tmp_path, [judged("4.2a", 0.03, "02")])
     assert card.iloc[0].tolist() == before.iloc[0].tolist() and card["holm p"][1] == "0.54"
     assert scorecard.NOT_CORRECTED in (text := scorecard.as_text(tmp_path)) and "+22.4 [+21.1, +23.8]" in text
 

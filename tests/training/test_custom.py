@@ -57,7 +57,7 @@ def test_an_edit_is_a_new_run_and_a_comment_is_not(tmp_path):
 
 VALUES = [
     "torch.tensor(2)",
-    "torch.tensor(2, dtype=torch.bfloat16)",
+    "torch.tensor(2).bfloat16()",
     "torch.nn.Softplus(2)",
     "functools.partial(pow, 2)",
     "functools.cache(lambda: 2)",
