@@ -80,7 +80,7 @@ def test_the_command_gives_a_table_json_and_a_sheet(model, photos, tmp_path, cap
     assert figure.get_suptitle() == HOSTILE
 
 
-@pytest.mark.parametrize("step", ["embed_pictures", "save_file", "write_json"])
+@pytest.mark.parametrize("step", ["embed_pictures", "flush", "write_json"])
 def test_an_interruption_leaves_the_earlier_index_whole(index, model, photos, monkeypatch, step):
     def interrupted(*_):
         raise KeyboardInterrupt

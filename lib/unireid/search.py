@@ -105,7 +105,7 @@ def build_index(model: str | Path, folder: str | Path, out: str | Path, *, devic
     if not (files := list(image_names(folder))):
         raise UserError(f"{folder} holds no pictures. These count: {' '.join(IMAGE_SUFFIXES)}.")
     require_folder(out, to_write=False)
-    _earlier_vectors(out)
+    _vectors_in_use(out)
     loaded, identity = load(model, device), model_digest(model)
     _say_if_simulated(loaded)
     require_folder(out)
@@ -175,26 +175,24 @@ def _write(out: Path, listing: dict[str, Any], vectors: dict[str, Tensor]) -> No
     """Until `index.json` is replaced, which comes last, the earlier index stands."""
     file = out / f"vectors-{uuid.uuid4().hex}.safetensors"
     with FileLock(out / ".unireid-index.lock"):
-        earlier = _earlier_vectors(out)
+        earlier = _vectors_in_use(out)
         discard_drafts(out)
-        with atomic_write(file) as draft:
-            draft.write_bytes(safetensors.torch.save(vectors))  # Its `save_file` hides a full disk's OSError.
-            flush(draft)
         try:
+            with atomic_write(file) as draft:
+                draft.write_bytes(safetensors.torch.save(vectors))  # `save_file` hides a full disk's OSError.
+                flush(draft)
             write_json(out / "index.json", "index", listing | {"vectors": file.name})
-        except OSError:
-            file.unlink()
-            raise
-        for each in earlier:
-            each.unlink()
+        finally:
+            for unused in {*earlier, file} - _vectors_in_use(out):
+                unused.unlink(missing_ok=True)
 
 
-def _earlier_vectors(out: Path) -> list[Path]:
+def _vectors_in_use(out: Path) -> set[Path]:
     """The file that an index in `out` wrote. Someone else's `index.json` is refused, not replaced."""
     if not (out / "index.json").exists():
-        return []
+        return set()
     name = read_json(out / "index.json", "index").get("vectors")
-    return [file for file in out.glob(VECTORS) if file.name == name]
+    return {file for file in out.glob(VECTORS) if file.name == name}
 
 
 def _digest_if_readable(file: Path) -> str:
