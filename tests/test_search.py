@@ -154,6 +154,6 @@ def test_a_damaged_or_newer_index_is_refused(index):
     next(index.glob("*.safetensors")).write_bytes(b"cut")
     with pytest.raises(UserError, match="damaged"):
         search.open_index(index)
-    (index / "index.json").write_text('{"format": "index", "version": 2}')
-    with pytest.raises(UserError, match="newer"):
+    (index / "index.json").write_text('{"format": "index", "version": 99}')
+    with pytest.raises(UserError, match="newer than"):
         search.open_index(index)

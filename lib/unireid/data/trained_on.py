@@ -52,8 +52,8 @@ def write_record(parts: list[pd.DataFrame], model: Path) -> None:
 def read_record(model: Path) -> pd.DataFrame:
     if (model / FILE).exists():
         try:
-            with (model / FILE).open("rb") as file:
-                return pd.read_parquet(file, columns=COLUMNS)
+            with (model / FILE).open("rb") as opened:
+                return pd.read_parquet(opened, columns=COLUMNS)
         except (OSError, ValueError) as error:
             raise UserError(f"{model / FILE} is damaged. Copy the model again. {error}") from None
     rows = []
