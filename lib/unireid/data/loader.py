@@ -83,7 +83,9 @@ class Decoded(Shared):
 
     def __init__(self, texts: pd.Series, decode: Callable[[Sequence[str]], np.ndarray], keep: bool) -> None:
         # Two flat arrays: millions of Python strings could not be shared.
-        packed = pa.concat_arrays(pa.table({"text": texts})["text"].cast(pa.large_string()).chunks)
+        if texts.dtype == object:  # It may hold a path that is not Unicode, which Arrow takes only as bytes.
+            texts = texts.str.encode("utf-8", "surrogatepass")
+        packed = pa.concat_arrays(pa.table({"text": texts})["text"].cast(pa.large_binary()).chunks)
         self.ends = np.frombuffer(packed.buffers()[1], np.int64)[: len(packed) + 1]
         self.letters = np.frombuffer(packed.buffers()[2], np.uint8)
         self.decode, self.keep = decode, keep
@@ -101,7 +103,8 @@ class Decoded(Shared):
 
     def afresh(self, rows: np.ndarray) -> np.ndarray:
         spans = zip(self.ends[rows], self.ends[rows + 1], strict=True)
-        return self.decode([self.letters[start:end].tobytes().decode() for start, end in spans])
+        texts = (self.letters[start:end].tobytes() for start, end in spans)
+        return self.decode([text.decode("utf-8", "surrogatepass") for text in texts])
 
     def __getstate__(self) -> dict[str, Any]:
         self.keep, self.kept = False, None
