@@ -4,7 +4,6 @@ source: https://github.com/ShuangLI59/Person-Search-with-Natural-Language-Descri
 terms: Academic use only, on request to its authors.
 layout: CUHK-PEDES/reid_raw.json and CUHK-PEDES/imgs/
 annotations: [reid_raw.json]
-pictures: imgs
 editions:
   - folders: [CUHK-PEDES, cuhk_pedes]
     official:

@@ -2,7 +2,7 @@ name: cuhk_sysu
 title: CUHK-SYSU (Xiao et al., CVPR 2017), cropped
 source: https://github.com/ShuangLI59/person_search
 terms: Research only, on request to its authors.
-layout: cuhksysu/cropped_images/p321_s4567_1.jpg, or cuhksysu4reid/{train,query,gallery}/
+layout: cuhksysu/cropped_images/p321_s4567_1.jpg, or cuhksysu4reid/{train,query,gallery}/08848_s17661_0000001_0.jpg
 unchecked: Not checked on the real files. Nor is it confirmed that CUHK-PEDES keeps its numbers; look at a few pairs.
 names: ['p(?P<identity>\d+)_s\d+', '(?:\d+/)?(?P<identity>\d+)[_.]']
 split_cameras: true
@@ -12,11 +12,9 @@ editions:
     splits: {train: cropped_images}
     official:
       train: {people: 11934, pictures: 34574}
-  - name: cuhksysu4reid
-    folders: [cuhksysu4reid]
+  - name: cuhksysu4reid  # Its names keep CUHK-SYSU's numbers.
+    folders: [cuhksysu4reid, CUHK-SYSU/cuhksysu4reid, cuhk-sysu/CUHK-SYSU/cuhksysu4reid]
     splits: {train: train, query: query, gallery: gallery}
-    renumbered: true
-    unmatched: [cuhk_pedes]
     official:
       train: {people: 5532, pictures: 15088}
       query: {pictures: 2900}

@@ -5,8 +5,7 @@ terms: Research only, on request to its authors.
 layout: ICFG-PEDES/ICFG-PEDES.json and ICFG-PEDES/imgs/{train,test}/
 unchecked: The layout is that which public loaders read; it has not been checked on the real files.
 annotations: [ICFG-PEDES.json, ICFG_PEDES.json]
-pictures: imgs
-names: ['\w+/\d+/\d+_\d+_(?P<camera>\d+)_']
+names: ['\d+_\d+_(?P<camera>\d+)_']
 editions:
   - folders: [ICFG-PEDES, ICFG_PEDES]
     official:

@@ -3,8 +3,7 @@ title: OWD (Zhang et al., IJCV 2024)
 source: https://github.com/fxw13/OWD
 terms: Non-commercial use under a signed agreement; no distribution.
 layout: OWD/<person>/<picture>.jpg
-unchecked: Its own layout is not published, so it is read as a folder per person, without cameras.
-names: ['(?P<label>.+)/[^/]+$']
+unchecked: Its own layout is not published, so it is read by the rules for a user's own folders.
 editions:
   - folders: [OWD]
     splits: {train: .}

@@ -7,5 +7,6 @@ unchecked: The layout is that which its authors describe; it has not been checke
 annotations: [synthpedes-dataset.json, synthpedes_dataset.json]
 editions:
   - folders: [SYNTH-PEDES, SYNTH_PEDES, synthpedes]
+    splits: {train: .}
     official:
       train: {people: 312321, pictures: 4791711, captions: 12138157}

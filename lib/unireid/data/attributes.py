@@ -6,7 +6,7 @@ import pandas as pd
 from scipy.io import loadmat
 
 from unireid.data.catalog import Catalog
-from unireid.data.spreadsheet import OPTIONAL, REQUIRED
+from unireid.data.listings import OPTIONAL, REQUIRED
 from unireid.utils.errors import UserError
 
 MARKET_FILE = "market_attribute.mat"  # labelled for Lin et al., Pattern Recognition 2019

@@ -56,16 +56,18 @@ class Benchmark:
             needs = "query and gallery, or test pictures" if self.task == "i2i" else "captioned test pictures"
             raise UserError(f"{self.name} cannot be an {self.task} benchmark: it needs {needs}.")
         if not self.is_scorable:
+            cure = "Add such pictures."
+            if pd.concat([self.query["camera"], self.gallery["camera"]]).nunique() == 1:
+                cure = "All are from one camera. To score them anyway, list them in a CSV without cameras."
             raise UserError(
-                f"No query of {self.name} has a match in its gallery. A photo's match must come from another "
-                f"camera, and the gallery has {self.gallery['camera'].nunique()} camera(s). "
-                "Give each test person two pictures or more; with one camera, leave that column out."
+                f"No query of {self.name} has a match in its gallery: a picture of the same person, from "
+                f"another camera, that is no copy. {cure}"
             )
 
 
 def viewpoints(rows: pd.DataFrame) -> pd.Series:
-    """Cameras for the photo protocol. A picture without one stands alone, so only itself is ignored."""
-    return rows["camera"].astype("string").astype("str").fillna(rows["path"])
+    """Cameras for the photo protocol. Copies share one, and a picture without a camera stands alone."""
+    return rows["viewpoint"]
 
 
 def photo_tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

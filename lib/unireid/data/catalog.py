@@ -1,7 +1,7 @@
 """A profile's data sets in their roles, and the rule for who may be trained on."""
 
-from collections.abc import Collection, Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -10,27 +10,26 @@ import pandas as pd
 from pydantic import Field, PositiveInt, model_validator
 
 from unireid.data import own
-from unireid.data.audit import counts, overlaps, tried
+from unireid.data.audit import counts, damage, overlaps, require_readable, with_copies
 from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
-from unireid.data.manifests import Edition, Manifest, manifest, manifests
+from unireid.data.listings import SPLITS
+from unireid.data.manifests import manifest, manifests
 from unireid.data.own import OwnName, OwnSet
-from unireid.data.readers import read_folder
+from unireid.data.readers import Reading, absolute, read, read_public, warn_of
 from unireid.data.simulation import World
-from unireid.data.spreadsheet import SPLITS, read_spreadsheet
-from unireid.data.table import fingerprint, indexed, remembered, sampled, where
+from unireid.data.table import Index, fingerprint, has_captions, indexed, sampled, where
 from unireid.utils.digests import digest
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, printable
 from unireid.utils.settings import Settings
-
-Names = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class Roles(Settings):
     own: dict[OwnName, OwnSet] = {}  # a user's data sets, by the names that the roles call them
-    multi_camera: Names
+    multi_camera: Annotated[tuple[str, ...], Field(min_length=1)]
+    optional: tuple[str, ...] = ()  # sets of that mix which are left out, with a word, if they are absent
     captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
     single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
-    i2i: Names
+    i2i: tuple[str, ...]
     t2i: tuple[str, ...]
     subset: str | None = None  # use only the people that a manifest lists under this name
     at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
@@ -53,12 +52,13 @@ class Roles(Settings):
 
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
+STAND_IN = "trained on its query and gallery"
 NO_VALIDATION = "choosing among arms needs people of a `val` split, for each task."
-TEXT_ROLES = ("captioned", "t2i")  # A user's set without captions is left out of these.
 
 
 class Dataset(NamedTuple):
-    table: pd.DataFrame  # `read_dataset`'s columns, and: dataset, person, video, file (relative), stamp
+    table: pd.DataFrame  # `read_dataset`'s columns, `person`, `video`, and those that `inspected` adds
+    index: Index  # what it was made from
     marks: tuple[str, ...]
     distractors: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = ()  # sets that hold some of the same people, with no way to say which
@@ -66,16 +66,37 @@ class Dataset(NamedTuple):
 
 class Catalog:
     def __init__(self, roles: Roles, root: Path | None, world: World | None, folder: Path) -> None:
-        """`folder` is for simulated pictures, and for the indexes of large sets."""
-        self.roles, self.root, self.world, self.folder = roles, root, world, folder
+        """`folder` is for simulated pictures, and for the indexes of the sets."""
+        self.given, self.root, self.world, self.folder = roles, root, world, folder
+        self._datasets: dict[str, Dataset] = {}
         self._facts: dict[Any, tuple[str, int]] = {}
-        self._datasets = {name: self._own(name) for name in roles.own}
-        mute = {name for name in roles.own if not own.has_captions(self._datasets[name].table)}
-        kept = {role: tuple(name for name in getattr(roles, role) if name not in mute) for role in TEXT_ROLES}
-        self.roles = roles.model_copy(update=kept)
+        self.roles = self._usable_roles()
+
+    def _usable_roles(self) -> Roles:
+        """Each set keeps the roles that it can fill. `remarks` says what is left out."""
+        roles = self.given
+        mute = {name for name in roles.own if not has_captions(self.dataset(name).table)}
+        unpaired = {
+            name for name in roles.own if name in roles.t2i and own.is_for_text_only(self.dataset(name).table)
+        }
+        absent = self.missing(roles.optional) if self.present(roles.multi_camera) else {}
+        unfit = {"captioned": mute, "t2i": mute, "i2i": unpaired, "multi_camera": set(absent)}
+        kept = {
+            role: tuple(name for name in getattr(roles, role) if name not in unfit[role]) for role in unfit
+        }
+        if not (kept["i2i"] or kept["t2i"]):
+            raise UserError(
+                "There is no benchmark. List a set under `i2i`, or one with captions under `t2i`."
+            )
+        return roles.model_copy(update=kept)
 
     def refresh(self) -> None:
         """Forgets whatever has changed on the disk since it was read."""
+        for name in [name for name, dataset in self._datasets.items() if not dataset.index.is_current()]:
+            del self._datasets[name]
+            self._facts.clear()
+            for cached in ("held_out", "benchmarks"):
+                vars(self).pop(cached, None)
 
     @property
     def dial(self) -> dict[str, float]:
@@ -90,7 +111,7 @@ class Catalog:
 
     def missing(self, names: Iterable[str]) -> dict[str, str]:
         """For each of these data sets that is not there, where to get it and how to lay it out."""
-        real = [manifest(name) for name in names if not (self.is_simulated(name) or name in self._datasets)]
+        real = [manifest(name) for name in names if not (self.is_simulated(name) or name in self.given.own)]
         return {
             known.name: known.missing(self.root)
             for known in real
@@ -98,7 +119,7 @@ class Catalog:
         }
 
     def holds(self, name: str) -> bool:
-        is_known = self.is_simulated(name) or name in self._datasets or name in manifests()
+        is_known = self.is_simulated(name) or name in self.given.own or name in manifests()
         return is_known and not self.missing([name])
 
     def present(self, names: Iterable[str]) -> list[str]:
@@ -106,11 +127,12 @@ class Catalog:
 
     def dataset(self, name: str) -> Dataset:
         if name not in self._datasets:
-            if self.world and self.is_simulated(name):
-                table = _simulated(self.world.labels(name, self.folder), name, self.roles.at_most.get(name))
-                self._datasets[name] = Dataset(table.copy(deep=False), ("simulated",))
+            if name in self.given.own:
+                self._datasets[name] = self._own(name)
+            elif self.world and self.is_simulated(name):
+                self._datasets[name] = self._simulated(name, self.world.labels(name, self.folder))
             else:
-                self._datasets[name] = self._real(name)
+                self._datasets[name] = self._public(name)
         return self._datasets[name]
 
     def fingerprint(self, name: str) -> str:
@@ -132,24 +154,27 @@ class Catalog:
 
     @cached_property
     def held_out(self) -> set[str]:
-        """The test and validation people of every benchmark."""
+        """The test and validation people of every benchmark, under each name that they go by."""
         benchmarks = self.roles.i2i + self.roles.t2i
         if self.roles.own:
             public = [name for name in benchmarks if name not in self.roles.own]
             _require_linked({name: self.dataset(name).table for name in [*public, *self.roles.own]})
-        return self.people(benchmarks, "test", "val")
+        return self._with_copies(self.people(benchmarks, "test", "val"))
+
+    def _with_copies(self, people: set[str], names: Iterable[str] = ()) -> set[str]:
+        """These people, and all who share a picture with them in a benchmark, a user's set or these sets."""
+        every = dict.fromkeys([*self.roles.i2i, *self.roles.t2i, *self.roles.own, *names])
+        return with_copies(people, [self.dataset(name).table for name in every])
 
     def training(self, names: Iterable[str], keep_shared: Collection[str] = ()) -> pd.DataFrame:
         """The training pictures of these sets, without anyone who is held out."""
         tables = []
         for name in names:
             if (table := self.rows(name, "train")).empty:
-                raise UserError(
-                    f"{name} has no training split here. Add it, or leave {name} out of the profile."
-                )
-            tables.append(
-                table if name in keep_shared else where(table, ~table["person"].isin(self.held_out))
-            )
+                raise UserError(f"{name} has no training split. Add it, or leave {name} out of the profile.")
+            if name not in keep_shared:
+                table = where(table, ~table["person"].isin(self._with_copies(self.held_out, [name])))
+            tables.append(table)
         return pd.concat(tables, ignore_index=True)
 
     def training_facts(self, names: tuple[str, ...], keep_shared: tuple[str, ...]) -> tuple[str, int]:
@@ -163,7 +188,7 @@ class Catalog:
     def benchmarks(self) -> dict[str, list[Benchmark]]:
         """By split. Validation has the val people who are no benchmark's test people."""
         tested = self.people(self.roles.i2i + self.roles.t2i, "test")
-        validating = self.held_out - tested
+        validating = self.held_out - self._with_copies(tested)
         test, val = [], []
         for name in self.roles.i2i:
             marks, table = self.dataset(name).marks, self.dataset(name).table
@@ -190,9 +215,11 @@ class Catalog:
 
     def overlap_marks(self, benchmark: Benchmark, trained_on: pd.DataFrame) -> list[str]:
         """What to say beside a score, given the `dataset` and `person` of all who were trained on."""
-        shared = len(set(benchmark.query["person"].tolist()) & set(trained_on["person"].tolist()))
+        names = trained_on["dataset"].unique().tolist()
+        trained = self._with_copies(set(trained_on["person"].tolist()), names)
+        shared = len(trained.intersection(benchmark.query["person"].tolist()))
         marks = [f"overlap: {shared} people"] if shared else []
-        for name in trained_on["dataset"].unique():
+        for name in names:
             if (
                 name in self.dataset(benchmark.name).unmatched
                 or benchmark.name in self.dataset(name).unmatched
@@ -233,6 +260,11 @@ class Catalog:
         found = [
             f"{name}: {line}" for name in self.roles.own for line in own.remarks(self.dataset(name).table)
         ]
+        for name in self.given.multi_camera:
+            if name not in self.roles.multi_camera:
+                found.append(f"The multi-camera mix goes without {name}. {manifest(name).missing(self.root)}")
+            elif name in manifests() and self.holds(name) and STAND_IN in self.dataset(name).marks:
+                found.append(f"{name}: Its training split is not public, so its query and gallery stand in.")
         return found + [f"Stage 2 and text queries are left out: {NO_CAPTIONS}"] * (not self.roles.t2i)
 
     def own_split(self) -> pd.DataFrame:
@@ -241,66 +273,84 @@ class Catalog:
         return pd.concat(self.dataset(name).table[columns].drop_duplicates() for name in self.roles.own)
 
     def _own(self, name: str) -> Dataset:
-        spec, roles = self.roles.own[name], self.roles
-        table = sampled(spec.table(name, name in roles.i2i + roles.t2i), roles.at_most.get(name))
-        _require_files(name, table)
-        return Dataset(indexed(table, name, spec.root), ("drawn split",) * bool(table["is_drawn"].any()))
+        spec, is_benchmark = self.given.own[name], name in self.given.i2i + self.given.t2i
+        index = self._indexed(
+            name,
+            spec.root,
+            lambda: read(spec.path),
+            lambda table: spec.completed(table, name, is_benchmark),
+            recipe=[str(absolute(spec.path)), spec.model_dump(exclude={"path"}), is_benchmark],
+        )
+        require_readable(index.table, name)
+        return Dataset(index.table, index, ("drawn split",) * bool(index.table["is_drawn"].any()))
 
-    def _real(self, name: str) -> Dataset:
-        known = manifest(name)
-        if not (self.root and (found := known.locate(self.root))):
+    def _simulated(self, name: str, labels: Path) -> Dataset:
+        index = self._indexed(
+            name,
+            labels.parents[1],
+            lambda: read(labels),
+            lambda table: table.assign(person=table["identity"], video=table["camera"]),
+            recipe=str(labels),
+        )
+        require_readable(index.table, name, f"Delete {labels.parent}, and it is drawn again.")
+        return Dataset(index.table, index, ("simulated",))
+
+    def _public(self, name: str) -> Dataset:
+        known, subset = manifest(name), self.given.subset
+        if not (self.root and (found := known.locate(root := absolute(self.root)))):
             raise UserError(known.missing(self.root))
-        root, (folder, edition) = self.root, found
-        most = self.roles.at_most.get(name)
-        table = remembered(
-            lambda: indexed(self._read(known, folder, edition), name, root),
-            source=folder,
-            recipe=[str(root), known.model_dump(), self.roles.subset, most],
-            cache=self.folder,
-            is_sample=bool(most),
-        )
-        sizes = table["split"].value_counts()
-        is_whole = all(
-            sizes.get(split, 0) >= official["pictures"] for split, official in edition.official.items()
-        )
-        # MSMT17's val list holds more pictures of its training people, and so can validate nothing.
-        if "val" in sizes:
-            trained = table.loc[table["split"] == "train", "identity"].unique()
-            table.loc[(table["split"] == "val") & table["identity"].isin(trained), "split"] = "train"
-        marks = tuple(filter(None, [edition.name, "" if is_whole else "subset"]))
-        return Dataset(table, marks, known.distractors, edition.unmatched)
+        folder, edition = found
 
-    def _read(self, known: Manifest, folder: Path, edition: Edition) -> pd.DataFrame:
-        table = read_folder(known, folder, edition)
-        if self.roles.subset in known.subsets:
-            table = table[table["person"].isin(known.subset_people(self.roles.subset))]
-        table = sampled(table, self.roles.at_most.get(known.name))
-        _require_files(known.name, table)
-        return table
+        def chosen(table: pd.DataFrame) -> pd.DataFrame:
+            return (
+                table[table["person"].isin(known.subset_people(subset))] if subset in known.subsets else table
+            )
 
+        recipe = [str(folder), known.model_dump(), subset]
+        index = self._indexed(name, root, lambda: read_public(known, folder, edition), chosen, recipe)
+        table, sizes = index.table, index.table["split"].value_counts()
+        is_whole = all(sizes.get(split, 0) >= each["pictures"] for split, each in edition.official.items())
+        marks = [edition.name, "" if is_whole else "subset"]
+        if known.test_stands_in and "train" not in sizes and name not in self.given.i2i:
+            table = table.assign(split="train")
+            marks.append(STAND_IN)
+        elif "val" in sizes:  # MSMT17's val list holds more pictures of its training people.
+            is_trained = table["identity"].isin(table["identity"][table["split"] == "train"].unique())
+            table = table.assign(split=table["split"].mask(is_trained & (table["split"] == "val"), "train"))
+        # Training can do without a damaged picture. A score without one would not be the official score.
+        is_spared = (table["content"] == 0) & (table["state"] != 0) & (table["split"] == "train")
+        warn_of(damage(table[is_spared])["unreadable"])
+        table = where(table, ~is_spared)
+        require_readable(table, name, "Unpack or download them again.")
+        return Dataset(table, index, tuple(filter(None, marks)), known.distractors, edition.unmatched)
 
-@lru_cache(32)
-def _simulated(labels: Path, name: str, most: int | None) -> pd.DataFrame:
-    """Its folder is named for what it holds, so every notebook of a process can share one reading."""
-    table = read_spreadsheet(labels)
-    table = sampled(table.assign(person=table["identity"], video=table["camera"]), most)
-    return indexed(table, name, labels.parents[1])
+    def _indexed(
+        self,
+        name: str,
+        root: Path,
+        reader: Callable[[], Reading],
+        prepare: Callable[[pd.DataFrame], pd.DataFrame],
+        recipe: Any,
+    ) -> Index:
+        """The one way from the disk to a table. `recipe` is all that `reader` and `prepare` depend on."""
+        most = self.given.at_most.get(name)
 
+        def listed() -> Index:
+            index = reader().checked()
+            return index._replace(table=sampled(prepare(index.table), most))
 
-def _require_files(name: str, table: pd.DataFrame) -> None:
-    if absent := [path for path in tried(table)["path"] if not Path(path).is_file()]:
-        raise UserError(
-            f"{name} lacks at least {len(absent)} of its pictures, such as {absent[0]}. "
-            "`unireid audit` lists them."
-        )
+        index = indexed(listed, name, root, [recipe, most], self.folder)
+        warn_of(index.left_out)
+        return index
 
 
 def _require_linked(tables: dict[str, pd.DataFrame]) -> None:
     """If two sets called one picture's person by two names, a test person could be trained on."""
     for first, second in combinations(tables, 2):
         both = tables[first][["path", "person"]].merge(tables[second][["path", "person"]], on="path")
-        if len(paths := both["path"][both["person_x"] != both["person_y"]]):
+        for path, person, _ in both[both["person_x"] != both["person_y"]].to_numpy()[:1]:
+            people, _, identity = person.partition("/")
             raise UserError(
-                f"{first} and {second} both list {paths.iloc[0]}, as different people. Give it the same "
-                f"identity in both, and give {second} the setting `people: {first}`."
+                f"{first} and {second} both list {printable(path)}, as different people. In {second}, give "
+                f"it the identity {identity}, and give {second} the setting `people: {people}`."
             )

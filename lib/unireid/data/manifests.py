@@ -1,5 +1,6 @@
 """What is known about each public data set: one YAML file in `data_manifests/`."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,6 @@ class Edition(Settings):
     folders: tuple[str, ...]  # its usual names under the data root
     splits: dict[str, str] = {}  # the folder of each split
     lists: dict[str, str] = {}  # the text file that names each split's pictures, if folders do not
-    renumbered: bool = False  # its people's numbers are not those that other sets borrow
     unmatched: tuple[str, ...] = ()  # sets that hold some of the same people, with no way to say which
     official: dict[str, dict[str, int]] = {}  # by split: people, pictures, captions
 
@@ -28,12 +28,12 @@ class Manifest(Settings):
     layout: str
     unchecked: str = ""  # what has not been checked on the real files
     editions: tuple[Edition, ...]  # the first one found is used
-    names: tuple[str, ...] = ()  # patterns of a picture's path in its split's folder
+    names: tuple[str, ...] = ()  # patterns of a path in its split's folder; none: read as a user's folders
     group_sizes: tuple[int, ...] = ()  # where a name's identity counts from the start of its group
     restarts: bool = False  # identities are numbered afresh in the test folder
     split_cameras: bool = False  # it has no cameras, so query and gallery count as two
     annotations: tuple[str, ...] = ()  # spellings of the JSON file that lists captioned pictures
-    pictures: str = ""  # the folder that the JSON's paths start from
+    test_stands_in: bool = False  # its training split is not public, so query and gallery are trained on
     junk: tuple[str, ...] = ()  # identities that are left out
     distractors: tuple[str, ...] = ()  # identities that stay in the gallery but are nobody
     borrows: dict[str, str] = {}  # another set, and the pattern that finds its person in a path
@@ -53,6 +53,18 @@ class Manifest(Settings):
             return False
         return any(child(folder, name) for name in self.annotations or edition.splits.values())
 
+    def fields_in(self, name: str) -> dict[str, str] | None:
+        matches = (_compiled(pattern).match(name) for pattern in self.names)
+        return next((match.groupdict() for match in matches if match), None)
+
+    def borrowed(self, path: str) -> str | None:
+        """The person in the set that this picture was taken from."""
+        for source, pattern in self.borrows.items():
+            if match := _compiled(f"/{pattern}[^/]*$").search(path):
+                *scope, number = match.groups()
+                return "/".join([source, *map(str.lower, scope), str(int(number))])
+        return None
+
     def missing(self, root: Path | None) -> str:
         place = f"is not in {root}" if root else "needs a data root (--data-root, or data_root in a notebook)"
         return (
@@ -67,6 +79,11 @@ class Manifest(Settings):
             for span in spans.split()
             for number in range(int(span.split("-")[0]), int(span.split("-")[-1]) + 1)
         }
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
 
 
 def child(folder: Path, relative: str) -> Path | None:
@@ -94,3 +111,25 @@ def manifest(name: str) -> Manifest:
             "first, under `data`: `own: {shop: labels.csv}`."
         )
     return manifests()[name]
+
+
+def recognise(folder: Path) -> tuple[Manifest, Path, Edition] | None:
+    """The public set that has this folder's name and its own files in it."""
+    for known in manifests().values():
+        for edition in known.editions:
+            places = [_usual_place(folder, Path(name.lower()).parts) for name in edition.folders]
+            # Renamed, MSMT17 would pass for SPLIT/PERSON/picture, though its numbers restart in `test`.
+            if known.restarts and all(child(folder, name) for name in edition.lists.values()):
+                places.append(folder)
+            for place in filter(None, places):
+                if known.lies_in(place, edition):
+                    return known, place, edition
+    return None
+
+
+def _usual_place(path: Path, usual: tuple[str, ...]) -> Path | None:
+    """`cuhk03-np/detected`, if `path` ends in that or in `cuhk03-np`. Just `detected` could be anything."""
+    for length in range(len(usual), 0, -1):
+        if tuple(map(str.lower, path.parts[-length:])) == usual[:length]:
+            return child(path, "/".join(usual[length:]))
+    return None

@@ -1,22 +1,21 @@
 """A user's own data set, as a profile names it: read, and split by person if it has no split."""
 
 import hashlib
-import os
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pandas as pd
 from pydantic import Field, NonNegativeInt, model_validator
 
-from unireid.data.readers import read_dataset
-from unireid.data.table import CAPTIONS
+from unireid.data.readers import absolute
+from unireid.data.table import has_captions
 from unireid.utils.settings import Settings, Share
 
 OwnName = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
 
 
 class OwnSet(Settings):
-    path: Path  # a CSV file, or a folder with a folder for each person
+    path: Path  # a CSV or JSON file, or a folder
     people: OwnName | None = None  # Sets with the same value here mean the same person by the same identity.
     val: Share = 0.1  # shares of the people, where the set is a benchmark and has no split of its own
     test: Share = 0.2
@@ -35,22 +34,21 @@ class OwnSet(Settings):
 
     @property
     def root(self) -> Path:
-        path = Path(os.path.normpath(self.path.expanduser().absolute()))
+        path = absolute(self.path)
         return path if path.is_dir() else path.parent
 
-    def table(self, name: str, is_benchmark: bool) -> pd.DataFrame:
-        """`read_dataset`'s table with `person` and `video`, and `is_drawn` where we chose the split."""
-        return self.completed(read_dataset(self.path), name, is_benchmark)
-
     def completed(self, table: pd.DataFrame, name: str, is_benchmark: bool) -> pd.DataFrame:
-        table = table.astype({"captions": CAPTIONS, "split": "str"})
+        """The table with `person` and `video`, and `is_drawn` where we chose the split."""
+        table = table.astype({"split": "str"})
         table["camera"] = table["camera"].astype("string").astype("str")
         if is_drawn := bool(table["split"].isna().all()):
             table["split"] = (
                 table["identity"].map(self._drawn(table["identity"])) if is_benchmark else "train"
             )
         person = f"{self.people or name}/" + table["identity"]
-        return table.assign(person=person, video=None, is_drawn=is_drawn and is_benchmark)
+        return table.assign(person=person, video=None, is_drawn=is_drawn and is_benchmark).astype(
+            {"video": "str"}
+        )
 
     def _drawn(self, identity: pd.Series) -> dict[str, str]:
         """By a hash of each identity, so that neither the order of the rows nor the machine counts."""
@@ -63,8 +61,10 @@ class OwnSet(Settings):
         return dict(zip(people, ["test"] * test + ["val"] * val + ["train"] * len(people), strict=False))
 
 
-def has_captions(table: pd.DataFrame) -> bool:
-    return bool(table["captions"].list.len().any())
+def is_for_text_only(table: pd.DataFrame) -> bool:
+    """With captions, and one picture of each test person, a photo query has nothing to find."""
+    tested = table[~table["split"].isin(["train", "val"])]
+    return has_captions(table) and tested.groupby("person")["pixels"].nunique().max() == 1
 
 
 def remarks(table: pd.DataFrame) -> list[str]:
@@ -76,7 +76,9 @@ def remarks(table: pd.DataFrame) -> list[str]:
         found.append(f"It has no split, so its people were drawn: {sizes}.")
     if table["identity"][table["split"] == "train"].nunique() < 2:
         found.append("Fewer than two people are for training, so it can only be a benchmark.")
-    if unknown := int(table["camera"].isna().sum()):
+    if is_for_text_only(table):
+        found.append("Each test person has one picture, so it cannot serve photo queries.")
+    elif unknown := int(table["camera"].isna().sum()):
         which = "It names no cameras" if unknown == len(table) else f"{unknown:,} pictures have no camera"
         found.append(
             f"{which}, so the camera rule is left out there: any other picture of a person is a match, "

@@ -1,231 +1,308 @@
-"""A data set on disk as a table with a row per picture."""
+"""Every layout on disk as one table, with a row per picture. What fits no rule is refused, or named."""
 
-import json
 import os
 import re
+import unicodedata
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationError
 
-from unireid.data.manifests import Edition, Manifest, child, manifests
-from unireid.data.spreadsheet import SPLITS, read_spreadsheet, spreadsheets_in
-from unireid.data.table import CAPTIONS, compact, where
-from unireid.utils.errors import UserError, require_caption, require_size
+from unireid.data.listings import SPLIT_NAMES, SPLITS, Picture, is_json, listings_in, read_listing, read_text
+from unireid.data.manifests import Edition, Manifest, child, recognise
+from unireid.data.table import CAPTIONS, Index, as_unicode, compact, file_state, where
+from unireid.utils.errors import UserError, printable
 
-COLUMNS = ["path", "identity", "camera", "split", "captions"]
-TYPES = dict.fromkeys([*COLUMNS, "person", "video"], "str") | {"camera": "Int64", "captions": CAPTIONS}
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif")
+IMAGE_SUFFIXES += (".heic", ".heif", ".hif")
+# Pictures too, which must not vanish without a word: other formats, and cameras' raw files.
+UNREAD_SUFFIXES = (".jp2", ".j2k", ".jxl", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".psd", ".exr")
+UNREAD_SUFFIXES += (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
+COLUMNS = list(Picture._fields)
+TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "str") | {"captions": CAPTIONS}
+PUBLIC_TYPES = TYPES | {"camera": "Int64", "person": "str", "video": "str"}
+MARKET_NAME = re.compile(r"(?P<identity>-1|\d+)_c(?P<camera>\d+)[_s.]", re.IGNORECASE)  # -1 is junk
+CAMERA_NAME = re.compile(r"cam(era)?([ _-]?\d+|[ _-][a-z])", re.IGNORECASE)
+SPARE_FOLDERS = ("gt_bbox", "combine")  # In Market-1501 and CUHK-SYSU, these repeat every split's people.
 LABEL = re.compile(r"\s+\d+$")  # after a path in a list
-RECORD_KEYS = ("id", "file_path", "img_path", "captions", "split")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif")
+LAYOUTS = "Lay it out as PERSON/picture or SPLIT/PERSON/picture, or list the pictures in a CSV."
+FAULTS_SHOWN = 20
+
+
+@dataclass
+class Reading:
+    """What was found in one place, and how it was understood."""
+
+    root: Path
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    layout: dict[str, str] = field(default_factory=dict)  # its name, and what gave people, cameras and splits
+    faults: list[str] = field(default_factory=list)  # rows that cannot be used
+    left_out: list[str] = field(default_factory=list)  # pictures that have no row, each with the reason
+    sources: dict[str, int] = field(default_factory=dict)  # the state of each listing and folder read
+
+    def checked(self) -> Index:
+        if self.faults:
+            more = [f"And {len(self.faults) - FAULTS_SHOWN:,} more."] * (len(self.faults) > FAULTS_SHOWN)
+            raise UserError("\n".join(self.faults[:FAULTS_SHOWN] + more))
+        return Index(self.table, self.sources, self.left_out)
+
+    def watch(self, path: Path) -> Path:
+        self.sources[str(path)] = file_state(path)
+        return path
+
+    def leave_out(self, path: str | Path, reason: str) -> None:
+        self.left_out.append(f"{printable(str(path))}: {reason}")
+
+    def pictures_in(self, folder: Path) -> Iterator[str]:
+        """The paths below `folder` of the pictures whose type can be read."""
+        for place, names in _walk(folder):
+            self.watch(place)
+            for name in names:
+                if name.lower().endswith(IMAGE_SUFFIXES):
+                    yield name
+                else:
+                    self.leave_out(folder / name, "this type of picture cannot be read; save it as JPEG")
+
+    def understood(self, name: str, people: str, cameras: str, splits: str) -> "Reading":
+        """Notes the layout, and makes the checks that every layout shares."""
+        self.layout = {"name": name, "people": people, "cameras": cameras, "splits": splits}
+        for part, column in (("cameras", "camera"), ("splits", "split")):
+            if self.table[column].isna().all():
+                self.layout[part] = "none"
+        for column in ("identity", "camera"):
+            self.faults += _misspelt(
+                self.table[column].dropna().unique().tolist(), f"{self.root}: the {column}"
+            )
+        return self
 
 
 def read_dataset(path: str | Path) -> pd.DataFrame:
-    """Read a CSV, a public data set or a folder per person: `path, identity, camera, split, captions`."""
-    path = Path(os.path.normpath(Path(path).expanduser().absolute()))
-    if path.is_file():
-        return read_spreadsheet(path)[COLUMNS]
-    if not path.is_dir():
-        raise UserError(f"{path} does not exist.")
-    if not (known := _recognise(path)):
-        return _by_person(path)
-    table = read_folder(*known)[COLUMNS]
-    return table.assign(captions=table["captions"].tolist())
+    """Read a CSV or JSON file, or a data set's folder: `path, identity, camera, split, captions`."""
+    table, _, left_out = read(path).checked()
+    warn_of(left_out)
+    return table[COLUMNS].assign(captions=table["captions"].tolist())
 
 
-def read_folder(manifest: Manifest, folder: Path, edition: Edition) -> pd.DataFrame:
-    """Also gives `video`, and `person`: the identity in the set that the picture first came from."""
-    rows = _annotated(manifest, folder) if manifest.annotations else _named(manifest, folder, edition)
-    table = compact(rows, TYPES)
-    if table.empty:
-        raise UserError(f"{folder} has no pictures of {manifest.title}. Expected layout: {manifest.layout}")
-    return where(table, ~table["identity"].isin(manifest.junk)).reset_index(drop=True)
+def warn_of(left_out: list[str]) -> None:
+    if left_out:
+        warnings.warn(f"Left out {len(left_out):,} pictures, such as {left_out[0]}.", stacklevel=3)
+
+
+def read(path: str | Path) -> Reading:
+    """By the first rule that fits: a public set in its usual folder, a listing, or the folders."""
+    path = absolute(path)
+    if not path.exists():
+        raise UserError(f"{printable(str(path))} does not exist.")
+    known = recognise(path.parent if path.is_file() else path)
+    if known and (path.is_dir() or path.name in known[0].annotations):
+        return read_public(*known)
+    listings = [path] if path.is_file() else listings_in(path)
+    if len(listings) > 1:
+        names = " and ".join(file.name for file in listings)
+        raise UserError(f"In {path}, {names} list pictures. Give the path of the one that you mean.")
+    if not listings:
+        return _from_folders(Reading(path))
+    reading = Reading(listings[0].parent)
+    reading.watch(path)
+    reading.table = compact(read_listing(reading.watch(file := listings[0]), reading.faults), TYPES)
+    kind, part = ("JSON", "key") if is_json(file) else ("CSV", "column")
+    return reading.understood(
+        f"the {kind} file {file.name}",
+        people=f"the {part} {'id or identity' if is_json(file) else 'identity'}",
+        cameras=f"the {part} camera",
+        splits=f"the {part} split",
+    )
+
+
+def absolute(path: str | Path) -> Path:
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
 def image_names(folder: Path) -> Iterator[str]:
-    """Paths below `folder`, in order, without hidden files and other strays."""
-    for place, subfolders, files in os.walk(folder, followlinks=True):
-        if Path(place).is_symlink() and any(map(Path(place).samefile, Path(place).parents)):
+    """The paths below `folder` of all pictures, of any type."""
+    return (name for _, names in _walk(folder) for name in names)
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its pictures' paths below `folder`: in order, and without hidden files."""
+
+    def refuse(error: OSError) -> None:
+        if Path(error.filename).name != "lost+found":
+            raise UserError(f"Cannot list the folder {error.filename}: {error.strerror}.")
+
+    for top, subfolders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (place := Path(top)).is_symlink() and any(map(place.samefile, place.parents)):
             subfolders.clear()  # A link back up would list everything again and again.
             continue
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        below = "".join(f"{part}/" for part in Path(place).relative_to(folder).parts)
-        for name in sorted(files):
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
-                yield below + name
+        below = "".join(f"{part}/" for part in place.relative_to(folder).parts)
+        names = (name for name in sorted(files) if name.lower().endswith(IMAGE_SUFFIXES + UNREAD_SUFFIXES))
+        yield place, [below + name for name in names if not name.startswith(".")]
 
 
-def _by_person(folder: Path) -> pd.DataFrame:
-    """PERSON/picture, or SPLIT/PERSON/picture."""
-    if listings := spreadsheets_in(folder):
-        raise UserError(f"{folder} holds {listings[0].name}, which lists pictures. Give that file's path.")
-    names = [name.split("/") for name in image_names(folder)]
-    tops = {parts[0].lower() for parts in names if len(parts) > 1}
-    depth = int(bool(tops) and tops <= set(SPLITS))
-    rows: list[tuple[Any, ...]] = [
-        (str(folder.joinpath(*parts)), parts[depth], None, parts[0].lower() if depth else None, [])
-        for parts in names
-        if len(parts) > depth + 1
-    ]
-    if len({row[1] for row in rows}) < 2:
+def _misspelt(labels: Iterable[Any], what: str) -> Iterator[str]:
+    """Labels that differ only in case, spaces or invisible characters may mean one thing or two."""
+    firsts: dict[str, str] = {}
+    for label in map(str, labels):
+        letters = unicodedata.normalize("NFKC", label).casefold()
+        first = firsts.setdefault("".join(filter(str.isprintable, letters)).replace(" ", ""), label)
+        if first != label:
+            yield f"{what} {first!r} is also spelt {label!r}. Spell them alike, or name one otherwise."
+
+
+def _from_folders(reading: Reading) -> Reading:
+    """[SPLIT/]PERSON/picture, or [SPLIT/]picture with names such as Market-1501's."""
+    root, pictures = reading.root, _by_split(reading)
+    fields = {name: MARKET_NAME.match(name.rpartition("/")[2]) for name, _, _ in pictures}
+    nested = {name: folders for name, _, folders in pictures if folders}
+    if not _same_groups((folders[0], folders[-1]) for folders in nested.values()):
+        example = max(nested, key=lambda name: len(nested[name]))
+        raise UserError(f"In {root}, it is not clear which folder of {example} is the person. {LAYOUTS}")
+    people = {folders[0] for folders in nested.values()}
+    if len(people) > 1 and all(map(CAMERA_NAME.fullmatch, people)):
+        raise UserError(f"In {root}, the folders such as {min(people)} are cameras, not people. {LAYOUTS}")
+    named = {name: match for name, match in fields.items() if match}
+    has_cameras = bool(named) and all(name in named for name in nested)
+    numbers = ((nested[name][0], int(named[name]["identity"])) for name in nested)
+    if has_cameras and len(people) > 1 and not _same_groups(numbers):
         raise UserError(
-            f"{folder} has no folder for each of two or more people, and is not laid out like a known data "
-            f"set: {', '.join(manifests())}."
+            f"In {root}, the folders give other people than names such as {min(nested)} do. Take the "
+            "pictures out of the folders if the names are right, or else list them in a CSV."
         )
-    if not depth and (splits := sorted(tops & set(SPLITS))):
+    by_name = has_cameras and (len(people) < 2 or len(nested) < len(named))
+
+    rows = []
+    for name, split, folders in pictures:
+        if not (name in named if by_name else folders):
+            reading.leave_out(root / name, "neither its name nor a folder shows a person")
+        elif not (has_cameras and named[name]["identity"] == "-1"):
+            identity = str(int(named[name]["identity"])) if by_name else as_unicode(folders[0])
+            camera = int(named[name]["camera"]) if has_cameras else None
+            rows.append(Picture(str(root / name), unicodedata.normalize("NFC", identity), camera, split, []))
+    if len({row.identity for row in rows}) < (1 if by_name else 2):
+        cause = (
+            f" Left out: {len(reading.left_out):,}, such as {reading.left_out[0]}."
+            if reading.left_out
+            else ""
+        )
+        raise UserError(f"{root} has no folder for each of two or more people.{cause} {LAYOUTS}")
+    if lost := {split for _, split, _ in pictures} - {row.split for row in rows} - {None}:
+        raise UserError(f"In {root}, the {lost.pop()} pictures are in no person's folder. {LAYOUTS}")
+    reading.table = compact(rows, TYPES | {"camera": "Int64"})
+    return reading.understood(
+        "SPLIT/" * bool(rows[0].split) + ("PERSON_cCAMERA_picture" if by_name else "PERSON/picture"),
+        people="the number that starts each name" if by_name else "the folders' names",
+        cameras="the number after _c in each name",
+        splits="the top folders",
+    )
+
+
+def _by_split(reading: Reading) -> list[tuple[str, str | None, list[str]]]:
+    """Each picture's path below the root, its split, and the folders between the two."""
+    parts = {name: name.split("/")[:-1] for name in reading.pictures_in(reading.root)}
+    tops = {folders[0] for folders in parts.values() if folders}
+    splits = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}
+    if not splits:
+        return [(name, None, folders) for name, folders in parts.items()]
+    if others := tops - {*splits, *SPARE_FOLDERS}:
         raise UserError(
-            f"In {folder}, is {splits[0]} a person or a split? Use only {', '.join(SPLITS)}, or none."
+            f"In {reading.root}, is {min(others)} a person or a split? It stands beside {min(splits)}. "
+            f"Either all top folders are splits ({', '.join(SPLITS)}) or none is. Rename or move one."
         )
-    if loose := ["/".join(parts) for parts in names if len(parts) <= depth + 1]:
-        message = (
-            f"Left out {len(loose)} pictures in {folder} that are in no person's folder, such as {loose[0]}."
-        )
-        warnings.warn(message, stacklevel=3)
-    return pd.DataFrame(rows, columns=COLUMNS)
+    for name in (name for name, folders in parts.items() if not folders):
+        reading.leave_out(reading.root / name, "it is in no split's folder")
+    return [(name, splits[up[0]], up[1:]) for name, up in parts.items() if up and up[0] in splits]
 
 
-def _named(manifest: Manifest, folder: Path, edition: Edition) -> Iterator[tuple[Any, ...]]:
-    source = f"{manifest.name} {edition.name}" if edition.renumbered else manifest.name
-    for split, subfolder in edition.splits.items():
-        if not (place := child(folder, subfolder)):
-            continue
-        strays = []
-        for name in _listed(folder, edition.lists[split]) if edition.lists else image_names(place):
-            if not (fields := _name_fields(manifest, name)):
-                strays.append(name)
+def _same_groups(labels: Iterable[tuple[Any, Any]]) -> bool:
+    """Whether two ways to label the pictures put the same ones together."""
+    pairs = set(labels)
+    return len(pairs) == len({first for first, _ in pairs}) == len({second for _, second in pairs})
+
+
+def read_public(manifest: Manifest, folder: Path, edition: Edition) -> Reading:
+    """Also gives `video`, and `person`: the identity in the set that the picture first came from."""
+    reading = Reading(folder)
+    reading.watch(folder)
+    if manifest.annotations:
+        file = next(filter(None, (child(folder, name) for name in manifest.annotations)))
+        # ICFG-PEDES lists a picture twice, and both records count.
+        pictures = read_listing(reading.watch(file), reading.faults, merge=False)
+        table = compact((_traced(manifest, picture) for picture in pictures), PUBLIC_TYPES)
+        people, splits = f"the key id in {file.name}", f"the key split in {file.name}"
+    elif manifest.names:
+        table = compact(_named(reading, manifest, edition), PUBLIC_TYPES)
+        people, splits = "each path", ", ".join((edition.lists or edition.splits).values())
+    else:
+        table = _from_folders(reading).table
+        table = table.assign(person=f"{manifest.name}/" + table["identity"], video=None).astype(PUBLIC_TYPES)
+        people, splits = reading.layout["people"], reading.layout["splits"]
+    if table.empty and not reading.faults:
+        raise UserError(
+            f"{folder} has no pictures of {manifest.title}. Expected layout: {manifest.layout}. "
+            "If it holds another set, give it another name."
+        )
+    if edition.splits == {"train": "."} and (table["split"].fillna("train") == "train").all():
+        table["split"], splits = "train", "none; all is for training"
+    reading.table = where(table, ~table["identity"].isin(manifest.junk)).reset_index(drop=True)
+    cameras = "none; query and gallery count as two" if manifest.split_cameras else "each name"
+    return reading.understood(f"that of {manifest.name}, {manifest.layout}", people, cameras, splits)
+
+
+def _traced(manifest: Manifest, picture: Picture) -> tuple[Any, ...]:
+    name = picture.path.replace(os.sep, "/")
+    camera = (manifest.fields_in(name.rpartition("/")[2]) or {}).get("camera")
+    person = manifest.borrowed(name) or f"{manifest.name}/{picture.identity}"
+    return (
+        picture.path,
+        picture.identity,
+        camera and int(camera),
+        picture.split,
+        picture.captions,
+        person,
+        None,
+    )
+
+
+def _named(reading: Reading, manifest: Manifest, edition: Edition) -> Iterator[tuple[Any, ...]]:
+    for split, place, names in _split_folders(reading, edition):
+        for name in names:
+            path = os.path.normpath(f"{place}/{name}")
+            if not (fields := manifest.fields_in(as_unicode(name))):
+                reading.leave_out(path, "its name shows no person")
                 continue
-            identity = fields.get("label") or str(
-                int(fields["identity"]) + sum(manifest.group_sizes[: int(fields.get("group", 1)) - 1])
-            )
+            before = sum(manifest.group_sizes[: int(fields.get("group", 1)) - 1])
+            identity = fields.get("label") or str(before + int(fields["identity"]))
             if manifest.restarts:
                 identity = f"{'train' if split in ('train', 'val') else 'test'}/{identity}"
             camera = int(fields["camera"]) if "camera" in fields else None
             if manifest.split_cameras:
                 camera = int(split == "query")
-            yield (
-                f"{place}{os.sep}{name}",
-                identity,
-                camera,
-                split,
-                [],
-                f"{source}/{identity}",
-                fields.get("video"),
+            yield path, identity, camera, split, [], f"{manifest.name}/{identity}", fields.get("video")
+
+
+def _split_folders(reading: Reading, edition: Edition) -> Iterator[tuple[str, Path, Iterable[str]]]:
+    """Each split of a public set, with its folder and the paths below that."""
+    root = reading.root
+    if edition.lists:
+        for split, name in edition.lists.items():
+            if not (file := child(root, name)):
+                raise UserError(f"{root} lacks {name}.")
+            lines = filter(
+                None, map(str.strip, read_text(reading.watch(file), "annotation file").split("\n"))
             )
-        if strays:
-            message = (
-                f"Left out {len(strays)} pictures in {place} whose names show no person, such as {strays[0]}."
-            )
-            warnings.warn(message, stacklevel=2)
-
-
-def _listed(folder: Path, name: str) -> Iterator[str]:
-    if not (file := child(folder, name)):
-        raise UserError(f"{folder} lacks {name}.")
-    require_size(file, "annotation file")
-    try:
-        with file.open(encoding="utf-8-sig") as lines:
-            yield from (LABEL.sub("", line.strip()) for line in lines if line.strip())
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text.") from None
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
-
-
-def _name_fields(manifest: Manifest, name: str) -> dict[str, str] | None:
-    for pattern in manifest.names:
-        if match := _compiled(pattern).match(name):
-            return match.groupdict()
-    return None
-
-
-def _annotated(manifest: Manifest, folder: Path) -> Iterator[tuple[Any, ...]]:
-    file = next(filter(None, (child(folder, name) for name in manifest.annotations)))
-    pictures = child(folder, manifest.pictures) or folder / manifest.pictures
-    for record in _records(file):
-        name, split = record.file_path.replace("\\", "/"), record.split.lower()
-        camera = (_name_fields(manifest, name) or {}).get("camera")
-        person = _borrowed(manifest, name) or f"{manifest.name}/{record.id}"
-        split = split if split in ("train", "test") else "val"
-        yield (
-            f"{pictures}{os.sep}{name}",
-            str(record.id),
-            camera and int(camera),
-            split,
-            record.captions,
-            person,
-            None,
-        )
-
-
-class _Record(BaseModel):
-    id: int | str
-    file_path: str = Field(validation_alias=AliasChoices("file_path", "img_path"))
-    captions: list[Annotated[str, AfterValidator(require_caption)]]
-    split: str = "train"
-
-
-def _records(file: Path) -> Iterator[_Record]:
-    def slim(fields: dict[str, Any]) -> dict[str, Any]:  # The unused fields of SYNTH-PEDES take gigabytes.
-        return {key: fields[key] for key in RECORD_KEYS if key in fields}
-
-    require_size(file, "annotation file")
-    try:
-        records = json.loads(file.read_text(encoding="utf-8-sig"), object_hook=slim)
-    except RecursionError:
-        raise UserError(
-            f"{file} is nested past the limit of the JSON reader. Records need 3 levels."
-        ) from None
-    except ValueError as error:
-        raise UserError(f"{file} is not valid JSON: {error}") from None
-    if not isinstance(records, list):
-        raise UserError(f"{file} must hold a list of records.")
-    for number, record in enumerate(records, 1):
-        try:
-            yield _Record.model_validate(record)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            place = " ".join(map(str, [number, *fault["loc"][:1]]))
-            raise UserError(
-                f"{file}, record {place}: {fault['msg'].removeprefix('Value error, ')}."
-            ) from None
-
-
-def _borrowed(manifest: Manifest, name: str) -> str | None:
-    for source, pattern in manifest.borrows.items():
-        if match := _compiled(pattern).match(name):
-            *scope, number = match.groups()
-            return "/".join([source, *map(str.lower, scope), str(int(number))])
-    return None
-
-
-def _recognise(folder: Path) -> tuple[Manifest, Path, Edition] | None:
-    """By the folder's name; failing that by its contents, since folders get renamed."""
-    editions = [(manifest, edition) for manifest in manifests().values() for edition in manifest.editions]
-    for manifest, edition in editions:
-        for usual in (Path(name.lower()).parts for name in edition.folders):
-            if folder.name.lower() in usual:
-                place = child(folder, "/".join(usual[usual.index(folder.name.lower()) + 1 :]))
-                if place and manifest.lies_in(place, edition):
-                    return manifest, place, edition
-    # Market's layout first, because others copy it. A folder per person says nothing by its contents.
-    for manifest, edition in sorted(editions, key=lambda pair: not pair[0].junk):
-        if (
-            "." not in edition.splits.values()
-            and manifest.lies_in(folder, edition)
-            and _names_fit(manifest, folder, edition)
-        ):
-            return manifest, folder, edition
-    return None
-
-
-def _names_fit(manifest: Manifest, folder: Path, edition: Edition) -> bool:
-    places = filter(None, (child(folder, subfolder) for subfolder in edition.splits.values()))
-    names = (name for place in places for name in image_names(place))
-    return bool(manifest.annotations) or any(_name_fields(manifest, name) for name in names)
+            place = child(root, edition.splits[split]) or root / edition.splits[split]
+            yield split, place, (LABEL.sub("", line) for line in lines)
+    elif "." in edition.splits.values():
+        yield "train", root, reading.pictures_in(root)
+    else:
+        splits = SPLIT_NAMES | {folder: split for split, folder in edition.splits.items()}
+        tops = {top: splits.get(top.name.lower()) for top in sorted(root.iterdir()) if top.is_dir()}
+        for split in SPLITS:
+            yield from ((split, top, reading.pictures_in(top)) for top in tops if tops[top] == split)
+        for top in (top for top in tops if not (tops[top] or top.name.startswith((".", *SPARE_FOLDERS)))):
+            for name in reading.pictures_in(top):
+                reading.leave_out(top / name, "it is in no split's folder")

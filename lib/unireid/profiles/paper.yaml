@@ -1,6 +1,8 @@
 about: The paper's 13 data sets with CLIP ViT-B/16. Stage 2 is RDE's recipe; stage 1 and its schedule are reconstructed.
 data:
   multi_camera: [entire_id, iust, cuhk_sysu, panda, owd]
+  # ENTIRe-ID's training split and PANDA's crops were never released, and OWD needs a signed agreement.
+  optional: [entire_id, panda, owd]
   captioned: [synth_pedes]
   single_camera: [luperson_nl]
   i2i: [cuhk03_np, market1501, msmt17]

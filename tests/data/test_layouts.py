@@ -1,0 +1,170 @@
+"""Each layout is read by its rules, or refused with the cause."""
+
+import json
+import os
+import unicodedata
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from unireid import UserError
+from unireid.data import read_dataset
+from unireid.data.audit import as_text, audit
+
+
+def put(folder, *names):
+    for name in names:
+        (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng(zlib.crc32(os.fsencode(name)))
+        Image.fromarray(rng.integers(256, size=(16, 8, 3), dtype=np.uint8)).save(file, "png")
+
+
+def labels(path):
+    table = read_dataset(path)[["identity", "camera", "split"]].astype(object)
+    return sorted(map(tuple, table.where(table.notna(), None).to_numpy()), key=str)
+
+
+def test_numbered_pictures_in_folders_of_splits_and_people(tmp_path):
+    splits = {1: "train", 2: "train", 3: "val", 4: "test"}
+    put(tmp_path, *(f"{split}/{who}/0000{who}{n}.jpg" for who, split in splits.items() for n in (1, 2)))
+    assert labels(tmp_path) == [(str(who), None, split) for who, split in splits.items() for _ in (1, 2)]
+
+
+@pytest.mark.parametrize("root", ["mine", "labeled", "Market-1501"])
+@pytest.mark.parametrize("train", ["train", "bounding_box_train", "Training"])
+def test_market_names_in_flat_splits(tmp_path, root, train):
+    names = [f"{train}/0001_c1s1_000000_00.jpg", "query/0002_c2s1_000000_00.jpg"]
+    names += ["gallery/0002_c12s1_000000_00.jpg", "gallery/-1_c1s1_0_00.jpg", "gt_bbox/0001_c1s1_0_00.jpg"]
+    put(tmp_path / root, *names)
+    assert labels(tmp_path / root) == [("1", 1, "train"), ("2", 12, "gallery"), ("2", 2, "query")]
+    entry = next(each for each in audit(tmp_path / root)["datasets"] if each["found"])
+    assert entry["unlisted"] == {"gallery": 1, "gt_bbox": 1}
+
+
+def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
+    put(tmp_path, "anna/0001_c1s1_1.jpg", "anna/0001_c2s1_1.jpg", "bob/0002_c3s1_1.jpg")
+    assert labels(tmp_path) == [("anna", 1, None), ("anna", 2, None), ("bob", 3, None)]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("cam0/p1/0.jpg cam0/p2/0.jpg cam1/p1/0.jpg", "which folder of .* is the person"),
+        ("train/door/p1/0.jpg train/till/p1/0.jpg", "which folder of .* is the person"),
+        ("cam_a/001_0.bmp cam_b/001_90.bmp", "cameras, not people"),
+        ("monday/01_c1_0.jpg monday/02_c1_0.jpg friday/01_c1_0.jpg", "other people than names"),
+        ("train/a/0.jpg train/b/0.jpg query/0.jpg", "query pictures are in no person's folder"),
+        ("train/0.jpg test/1.jpg", "no folder for each"),
+        ("train/a/0.jpg train/b/0.jpg extra/c/0.jpg", "is extra a person or a split"),
+        ("train/Anna/0.jpg test/anna/0.jpg", "also spelt"),
+        ("a/0.cr2 b/0.cr2", "0.cr2: this type of picture cannot be read"),
+    ],
+)
+def test_folders_that_could_be_misread_are_refused(tmp_path, names, cause):
+    put(tmp_path, *names.split())
+    with pytest.raises(UserError, match=cause):
+        read_dataset(tmp_path)
+    report = audit(tmp_path)
+    assert not report["passed"] and "No faults found" not in as_text(report)
+
+
+def test_every_picture_without_a_row_is_counted_and_named(tmp_path):
+    put(tmp_path, "a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "b/2.JXL", "cover.png")
+    with pytest.warns(UserWarning, match="Left out 2 pictures"):
+        assert len(read_dataset(tmp_path)) == 4
+    (entry,) = audit(tmp_path)["datasets"]
+    assert [Path(case.split(": ")[0]).name for case in entry["faults"]["left_out"]] == ["2.JXL", "cover.png"]
+
+
+def listed(folder, rows):
+    """The same records as a CSV and as JSON."""
+    pd.DataFrame(rows).rename(columns={"id": "identity", "file_path": "path"}).to_csv(
+        folder / "a.csv", index=False
+    )
+    records = [{**row, "captions": [row["caption"]]} for row in rows]
+    (folder / "caption_all.json").write_text(json.dumps(records))
+    return folder / "a.csv", folder / "caption_all.json"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [([], [None] * 3), (["training", "Val", "gallery"], ["train", "val", "gallery"])]
+)
+def test_json_is_read_as_the_same_csv(tmp_path, written, meant):
+    rows = [{"id": n, "file_path": f"cam_a/{n}.jpg", "caption": f" Coat {n}."} for n in range(3)]
+    for row, split in zip(rows, written, strict=False):
+        row["split"] = split
+    files = listed(tmp_path, [*rows, rows[0] | {"caption": "Hat."}])
+    pd.testing.assert_frame_equal(*map(read_dataset, files))
+    assert labels(files[1]) == [(str(n), None, split) for n, split in enumerate(meant)]
+    assert read_dataset(files[1])["captions"][0] == ["Coat 0.", "Hat."]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"split": "dev"}, "not one of"),
+        ({"split": None}, "split is empty"),
+        ({"id": None}, "needs a path and an identity"),
+        ({"id": "anna"}, "also spelt"),
+        ({"id": "An\u200bna"}, "also spelt"),
+        ({"camera": "Door"}, "camera 'door' is also spelt"),
+        ({"file_path": "./0.jpg", "id": "Bob"}, "another identity"),
+    ],
+)
+def test_json_and_csv_have_the_same_checks(tmp_path, change, cause):
+    row = {"id": "Anna", "file_path": "0.jpg", "camera": "door", "split": "train", "caption": "A coat."}
+    for file in listed(tmp_path, [row, row | {"file_path": "1.jpg"} | change]):
+        with pytest.raises(UserError, match=cause):
+            read_dataset(file)
+
+
+@pytest.mark.parametrize("pictures", [".", "imgs"])
+def test_a_listing_in_a_folder_says_who_the_people_are(tmp_path, pictures):
+    rows = [{"id": n, "file_path": f"cam_{c}/{n}.bmp", "caption": "A hat."} for n in range(10) for c in "ab"]
+    put(tmp_path / pictures, *(row["file_path"] for row in rows))
+    spreadsheet, _ = listed(tmp_path, rows)
+    with pytest.raises(UserError, match=r"a\.csv and caption_all\.json"):
+        read_dataset(tmp_path)
+    spreadsheet.unlink()
+    assert read_dataset(tmp_path)["identity"].nunique() == 10
+    report = audit(tmp_path)
+    assert report["passed"] and report["datasets"][0]["layout"]["cameras"] == "none"
+    assert "Layout: the JSON file caption_all.json\n  People: the key id" in as_text(report)
+
+
+def test_a_name_is_one_person_however_its_accent_is_stored(tmp_path):
+    forms = [unicodedata.normalize(form, "José") for form in ("NFC", "NFD")]
+    put(tmp_path, f"train/{forms[0]}/0.jpg", f"test/{forms[1]}/0.jpg", "test/Bob/0.jpg")
+    assert audit(tmp_path)["datasets"][0]["faults"]["train_and_test"] == ["José"]
+    rows = [{"id": form, "file_path": f"{n}.jpg", "caption": ""} for n, form in enumerate(forms)]
+    assert [set(read_dataset(file)["identity"]) for file in listed(tmp_path, rows)] == [{"José"}] * 2
+
+
+def test_a_no_break_space_stays_in_a_path(tmp_path):
+    put(tmp_path, name := "at 9\N{NO-BREAK SPACE}am.png")
+    for file in listed(tmp_path, [{"id": 1, "file_path": name, "caption": ""}]):
+        assert Path(read_dataset(file)["path"][0]).is_file()
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "expected"),
+    [
+        ("IUSTPersonReID", "bounding_box_train/0001_c17s1_024962_01.jpg", ("1", 17, "train")),
+        ("cuhk-sysu", "CUHK-SYSU/cuhksysu4reid/train/08848_s17661_0000001_0.jpg", ("8848", 0, "train")),
+        ("OWD", "test/0007_c84s1_1.jpg", ("7", 84, "test")),
+    ],
+)
+def test_public_sets_as_they_are_given_out(tmp_path, folder, name, expected):
+    put(tmp_path / folder, name)
+    assert labels(tmp_path / folder) == [expected]
+
+
+def test_msmt17_keeps_its_people_apart_under_another_name(tmp_path):
+    put(tmp_path, *(f"{split}/0007/0007_001_01_a.jpg" for split in ("train", "test")))
+    for split in ("train", "val", "query", "gallery"):
+        (tmp_path / f"list_{split}.txt").write_text("0007/0007_001_01_a.jpg 7\n")
+    assert set(read_dataset(tmp_path)["identity"]) == {"train/7", "test/7"}
