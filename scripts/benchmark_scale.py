@@ -1,10 +1,12 @@
-"""Generated listings of the two largest sets, at a tenth and at full size. No picture is decoded."""
+"""Generated listings of the two largest sets, at a tenth and at full size. One has tiny pictures too."""
 
 import argparse
+import io
 import json
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -12,9 +14,8 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
+from PIL import Image
 
-from unireid.data import catalog
-from unireid.data import table as index
 from unireid.data.catalog import Catalog, Roles
 from unireid.data.loader import Loader
 from unireid.data.sampling import a_few_of_each
@@ -41,7 +42,21 @@ def measure(tiny: bool) -> pd.DataFrame:
             with tempfile.TemporaryDirectory() as root:
                 _write_listing(name, Path(root), *(count // shrink for count in size))
                 results[name, label] = in_fresh_process(_measure, name, Path(root))
+    with tempfile.TemporaryDirectory() as root:
+        _write_pictures(Path(root), *(count // (2000 if tiny else 10) for count in SETS["luperson_nl"]))
+        results["luperson_nl", "with files"] = in_fresh_process(_measure, "luperson_nl", Path(root), True)
     return pd.DataFrame(results)
+
+
+def _write_pictures(root: Path, pictures: int, people: int) -> None:
+    """Of one pixel each, whose colour is the picture's number."""
+    _write_listing("luperson_nl", root, pictures, people)
+    listing, template = root / "luperson_nl/list.txt", io.BytesIO()
+    Image.new("RGB", (1, 1)).save(template, "bmp")
+    for number, name in enumerate(listing.read_text().split()):
+        (file := listing.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(template.getvalue()[:-4] + number.to_bytes(4, "little"))
+    listing.unlink()
 
 
 def _write_listing(name: str, root: Path, pictures: int, people: int) -> None:
@@ -62,7 +77,7 @@ def _write_listing(name: str, root: Path, pictures: int, people: int) -> None:
         file.write("]")
 
 
-def _measure(name: str, root: Path) -> dict[str, float]:
+def _measure(name: str, root: Path, has_files: bool = False) -> dict[str, float]:
     result, profile, began = {}, load_profile("paper"), time.perf_counter()
 
     def lap(what: str) -> None:
@@ -70,8 +85,11 @@ def _measure(name: str, root: Path) -> dict[str, float]:
         result[f"{what}, s"], began = time.perf_counter() - began, time.perf_counter()
 
     roles = Roles(multi_camera=(name,), i2i=(name,), t2i=(name,))
-    # There are only listings, so no file may be looked for.
-    with mock.patch.object(catalog, "_require_files"), mock.patch.object(index, "MANY", 0):
+    # Where there is only a listing, each path stands in for its picture.
+    stand_in = mock.patch.multiple(
+        "unireid.data.table", _hashes=lambda path: (abs(hash(path)),) * 2, MANY=2**62
+    )
+    with nullcontext() if has_files else stand_in:
         for what in ("indexing", "opening the index again"):
             table = Catalog(roles, root, None, root / "index").training([name])
             lap(what)

@@ -63,7 +63,7 @@ class OwnSet(Settings):
 
 def is_for_text_only(table: pd.DataFrame) -> bool:
     """With captions, and one picture of each test person, a photo query has nothing to find."""
-    tested = table[~table["split"].isin(["train", "val"])]
+    tested = table[table["split"].isin(["test", "query", "gallery"])]
     return has_captions(table) and tested.groupby("person")["pixels"].nunique().max() == 1
 
 
