@@ -43,7 +43,7 @@ def measure(tiny: bool) -> pd.DataFrame:
                 _write_listing(name, Path(root), *(count // shrink for count in size))
                 results[name, label] = in_fresh_process(_measure, name, Path(root))
     with tempfile.TemporaryDirectory() as root:
-        _write_pictures(Path(root), *(count // (2000 if tiny else 10) for count in SETS["luperson_nl"]))
+        _write_pictures(Path(root), *(count // (5000 if tiny else 10) for count in SETS["luperson_nl"]))
         results["luperson_nl", "with files"] = in_fresh_process(_measure, "luperson_nl", Path(root), True)
     return pd.DataFrame(results)
 

@@ -1,6 +1,7 @@
 """What several test files share. The process that only hands out tests imports this, so it needs no torch."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,11 @@ def same_weights(first, second):
 
 
 def put_pictures(folder, *names):
-    for number, name in enumerate(names):
+    for name in names:
         file = folder / name
         file.parent.mkdir(parents=True, exist_ok=True)
-        pixels = np.random.default_rng(number).integers(256, size=(16, 8, 3), dtype=np.uint8)
+        seed = list(os.fsencode(f"{folder.name}/{name}"))  # Equal pictures would count as one person's.
+        pixels = np.random.default_rng(seed).integers(256, size=(16, 8, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(file, format="png")
 
 

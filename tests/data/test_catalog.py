@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import put_pictures
 from unireid import UserError
-from unireid.data import catalog, index
+from unireid.data import catalog, table
 from unireid.study import TARGET
 from unireid.study.scores import SAW_TARGET
 
@@ -65,15 +65,14 @@ def test_missing_data_is_named_with_its_source_and_layout(open_study, real_root,
     assert results.arms == ["retext"] and "LUPerson-NL" in results.not_run["dynamix"]
 
 
-def test_a_large_set_is_read_once_until_its_folder_changes(open_study, real_root, real_profile, monkeypatch):
+def test_a_set_is_read_once_until_its_listing_changes(open_study, real_root, real_profile, monkeypatch):
     def tables():
         study = open_study(profile=real_profile, data_root=real_root)
         return pd.concat([study.data.dataset(name).table for name in ("market1501", "cuhk_pedes")])
 
-    monkeypatch.setattr(index, "MANY", 5)
-    monkeypatch.setattr(index, "CHUNK", 7)
+    monkeypatch.setattr(table, "CHUNK", 7)
     first = tables()
-    monkeypatch.setattr(catalog, "read_folder", lambda *_: 1 / 0)
+    monkeypatch.setattr(catalog, "read_public", lambda *_: 1 / 0)
     pd.testing.assert_frame_equal(tables(), first)
     os.utime(real_root / "CUHK-PEDES/reid_raw.json", (0, 0))
     with pytest.raises(ZeroDivisionError):
@@ -88,7 +87,7 @@ def test_a_sample_takes_whole_people_and_leaves_the_test_split(open_study):
 
 
 def test_a_set_without_its_training_split_is_not_passed_over(open_study, real_root, real_profile):
-    put_pictures(real_root / "ENTIRe-ID/query", "00001_c001s0_1.jpg")
+    put_pictures(real_root / "iust/query", "0001_c1s1_1.jpg")
     study = open_study(profile=real_profile, data_root=real_root)
-    with pytest.raises(UserError, match="entire_id has no training split"):
-        study.train(study.stage1(multi_camera=["market1501", "entire_id"]))
+    with pytest.raises(UserError, match="iust has no training split"):
+        study.train(study.stage1(multi_camera=["market1501", "iust"]))

@@ -114,7 +114,7 @@ def test_an_edited_simulated_set_is_noticed_and_a_deleted_one_is_drawn_again(ope
     assert data.fingerprint("sim_mix") != before
     file.unlink()
     data.refresh()
-    with pytest.raises(UserError, match="Delete .*, and it is drawn again"):
+    with pytest.raises(UserError, match=r"Delete .*, and it is drawn again"):
         data.fingerprint("sim_mix")
     shutil.rmtree(file.parent)
     assert data.fingerprint("sim_mix") == before
@@ -162,7 +162,7 @@ def test_a_damaged_training_picture_of_a_public_set_is_left_out_until_it_is_mend
     before, whole = facts(data), file.read_bytes()
     file.write_bytes(whole[:99])
     data.refresh()
-    with pytest.warns(UserWarning, match="Left out 1 pictures.*0001_c1s1_1"):
+    with pytest.warns(UserWarning, match=r"Left out 1 pictures.*0001_c1s1_1"):
         assert len(data.training(["market1501"])) == 5
     file.write_bytes(whole)
     data.refresh()
@@ -171,7 +171,7 @@ def test_a_damaged_training_picture_of_a_public_set_is_left_out_until_it_is_mend
 
 def test_a_damaged_test_picture_is_refused(market, opened):
     (market / "query/0008_c1s1_1.jpg").write_text("cut")
-    with pytest.raises(UserError, match="(?s)download them again.*0008_c1s1_1"):
+    with pytest.raises(UserError, match=r"(?s)download them again.*0008_c1s1_1"):
         opened(**MARKET).training(["market1501"])
 
 
@@ -204,6 +204,7 @@ def study_on(path, out, **roles):
     return Study("test", profile=out / "mine.yaml", out=out, device="cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("i2i", [[], ["shop"]])
 def test_one_captioned_picture_of_each_person_gives_text_scores(put, tmp_path, i2i):
     put(*(tmp_path / f"{who}.bmp" for who in range(20)))
@@ -214,6 +215,7 @@ def test_one_captioned_picture_of_each_person_gives_text_scores(put, tmp_path, i
     assert study.run({"ours": study.stage2(study.stage1())}).map["task"].tolist() == ["t2i"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux takes any bytes as a name.")
 def test_names_in_latin_1_go_from_reading_to_the_stored_lists(put, tmp_path):
     root = tmp_path / os.fsdecode(b"caf\xe9")

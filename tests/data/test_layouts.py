@@ -1,26 +1,16 @@
 """Each layout is read by its rules, or refused with the cause."""
 
 import json
-import os
 import unicodedata
-import zlib
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
 
+from tests.helpers import put_pictures
 from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.audit import as_text, audit
-
-
-def put(folder, *names):
-    for name in names:
-        (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        rng = np.random.default_rng(zlib.crc32(os.fsencode(name)))
-        Image.fromarray(rng.integers(256, size=(16, 8, 3), dtype=np.uint8)).save(file, "png")
 
 
 def labels(path):
@@ -30,7 +20,9 @@ def labels(path):
 
 def test_numbered_pictures_in_folders_of_splits_and_people(tmp_path):
     splits = {1: "train", 2: "train", 3: "val", 4: "test"}
-    put(tmp_path, *(f"{split}/{who}/0000{who}{n}.jpg" for who, split in splits.items() for n in (1, 2)))
+    put_pictures(
+        tmp_path, *(f"{split}/{who}/0000{who}{n}.jpg" for who, split in splits.items() for n in (1, 2))
+    )
     assert labels(tmp_path) == [(str(who), None, split) for who, split in splits.items() for _ in (1, 2)]
 
 
@@ -39,14 +31,14 @@ def test_numbered_pictures_in_folders_of_splits_and_people(tmp_path):
 def test_market_names_in_flat_splits(tmp_path, root, train):
     names = [f"{train}/0001_c1s1_000000_00.jpg", "query/0002_c2s1_000000_00.jpg"]
     names += ["gallery/0002_c12s1_000000_00.jpg", "gallery/-1_c1s1_0_00.jpg", "gt_bbox/0001_c1s1_0_00.jpg"]
-    put(tmp_path / root, *names)
+    put_pictures(tmp_path / root, *names)
     assert labels(tmp_path / root) == [("1", 1, "train"), ("2", 12, "gallery"), ("2", 2, "query")]
     entry = next(each for each in audit(tmp_path / root)["datasets"] if each["found"])
     assert entry["unlisted"] == {"gallery": 1, "gt_bbox": 1}
 
 
 def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
-    put(tmp_path, "anna/0001_c1s1_1.jpg", "anna/0001_c2s1_1.jpg", "bob/0002_c3s1_1.jpg")
+    put_pictures(tmp_path, "anna/0001_c1s1_1.jpg", "anna/0001_c2s1_1.jpg", "bob/0002_c3s1_1.jpg")
     assert labels(tmp_path) == [("anna", 1, None), ("anna", 2, None), ("bob", 3, None)]
 
 
@@ -65,7 +57,7 @@ def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
     ],
 )
 def test_folders_that_could_be_misread_are_refused(tmp_path, names, cause):
-    put(tmp_path, *names.split())
+    put_pictures(tmp_path, *names.split())
     with pytest.raises(UserError, match=cause):
         read_dataset(tmp_path)
     report = audit(tmp_path)
@@ -73,7 +65,7 @@ def test_folders_that_could_be_misread_are_refused(tmp_path, names, cause):
 
 
 def test_every_picture_without_a_row_is_counted_and_named(tmp_path):
-    put(tmp_path, "a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "b/2.JXL", "cover.png")
+    put_pictures(tmp_path, "a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "b/2.JXL", "cover.png")
     with pytest.warns(UserWarning, match="Left out 2 pictures"):
         assert len(read_dataset(tmp_path)) == 4
     (entry,) = audit(tmp_path)["datasets"]
@@ -125,7 +117,7 @@ def test_json_and_csv_have_the_same_checks(tmp_path, change, cause):
 @pytest.mark.parametrize("pictures", [".", "imgs"])
 def test_a_listing_in_a_folder_says_who_the_people_are(tmp_path, pictures):
     rows = [{"id": n, "file_path": f"cam_{c}/{n}.bmp", "caption": "A hat."} for n in range(10) for c in "ab"]
-    put(tmp_path / pictures, *(row["file_path"] for row in rows))
+    put_pictures(tmp_path / pictures, *(row["file_path"] for row in rows))
     spreadsheet, _ = listed(tmp_path, rows)
     with pytest.raises(UserError, match=r"a\.csv and caption_all\.json"):
         read_dataset(tmp_path)
@@ -138,14 +130,14 @@ def test_a_listing_in_a_folder_says_who_the_people_are(tmp_path, pictures):
 
 def test_a_name_is_one_person_however_its_accent_is_stored(tmp_path):
     forms = [unicodedata.normalize(form, "José") for form in ("NFC", "NFD")]
-    put(tmp_path, f"train/{forms[0]}/0.jpg", f"test/{forms[1]}/0.jpg", "test/Bob/0.jpg")
+    put_pictures(tmp_path, f"train/{forms[0]}/0.jpg", f"test/{forms[1]}/0.jpg", "test/Bob/0.jpg")
     assert audit(tmp_path)["datasets"][0]["faults"]["train_and_test"] == ["José"]
     rows = [{"id": form, "file_path": f"{n}.jpg", "caption": ""} for n, form in enumerate(forms)]
     assert [set(read_dataset(file)["identity"]) for file in listed(tmp_path, rows)] == [{"José"}] * 2
 
 
 def test_a_no_break_space_stays_in_a_path(tmp_path):
-    put(tmp_path, name := "at 9\N{NO-BREAK SPACE}am.png")
+    put_pictures(tmp_path, name := "at 9\N{NO-BREAK SPACE}am.png")
     for file in listed(tmp_path, [{"id": 1, "file_path": name, "caption": ""}]):
         assert Path(read_dataset(file)["path"][0]).is_file()
 
@@ -159,12 +151,12 @@ def test_a_no_break_space_stays_in_a_path(tmp_path):
     ],
 )
 def test_public_sets_as_they_are_given_out(tmp_path, folder, name, expected):
-    put(tmp_path / folder, name)
+    put_pictures(tmp_path / folder, name)
     assert labels(tmp_path / folder) == [expected]
 
 
 def test_msmt17_keeps_its_people_apart_under_another_name(tmp_path):
-    put(tmp_path, *(f"{split}/0007/0007_001_01_a.jpg" for split in ("train", "test")))
+    put_pictures(tmp_path, *(f"{split}/0007/0007_001_01_a.jpg" for split in ("train", "test")))
     for split in ("train", "val", "query", "gallery"):
         (tmp_path / f"list_{split}.txt").write_text("0007/0007_001_01_a.jpg 7\n")
     assert set(read_dataset(tmp_path)["identity"]) == {"train/7", "test/7"}

@@ -71,7 +71,7 @@ def test_a_long_caption_is_refused_wherever_it_comes_in(tmp_path, two_stage):
     put_captions(tmp_path / "CUHK-PEDES", "reid_raw.json", [(1, "train", "a.jpg")])
     file = tmp_path / "CUHK-PEDES/reid_raw.json"
     file.write_text(file.read_text().replace("A hat.", long))
-    with pytest.raises(UserError, match=r"record 1 captions: .*10,000"):
+    with pytest.raises(UserError, match=r"record 1: .*10,000"):
         read_dataset(file.parent)
 
 

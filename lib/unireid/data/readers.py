@@ -153,7 +153,7 @@ def _misspelt(labels: Iterable[Any], what: str) -> Iterator[str]:
             yield f"{what} {first!r} is also spelt {label!r}. Spell them alike, or name one otherwise."
 
 
-def _from_folders(reading: Reading) -> Reading:
+def _from_folders(reading: Reading, fewest_people: int = 2) -> Reading:
     """[SPLIT/]PERSON/picture, or [SPLIT/]picture with names such as Market-1501's."""
     root, pictures = reading.root, _by_split(reading)
     fields = {name: MARKET_NAME.match(name.rpartition("/")[2]) for name, _, _ in pictures}
@@ -182,7 +182,7 @@ def _from_folders(reading: Reading) -> Reading:
             identity = str(int(named[name]["identity"])) if by_name else as_unicode(folders[0])
             camera = int(named[name]["camera"]) if has_cameras else None
             rows.append(Picture(str(root / name), unicodedata.normalize("NFC", identity), camera, split, []))
-    if len({row.identity for row in rows}) < (1 if by_name else 2):
+    if len({row.identity for row in rows}) < (1 if by_name else fewest_people):
         cause = (
             f" Left out: {len(reading.left_out):,}, such as {reading.left_out[0]}."
             if reading.left_out
@@ -237,7 +237,7 @@ def read_public(manifest: Manifest, folder: Path, edition: Edition) -> Reading:
         table = compact(_named(reading, manifest, edition), PUBLIC_TYPES)
         people, splits = "each path", ", ".join((edition.lists or edition.splits).values())
     else:
-        table = _from_folders(reading).table
+        table = _from_folders(reading, fewest_people=1).table
         table = table.assign(person=f"{manifest.name}/" + table["identity"], video=None).astype(PUBLIC_TYPES)
         people, splits = reading.layout["people"], reading.layout["splits"]
     if table.empty and not reading.faults:
