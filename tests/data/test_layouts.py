@@ -160,3 +160,8 @@ def test_msmt17_keeps_its_people_apart_under_another_name(tmp_path):
     for split in ("train", "val", "query", "gallery"):
         (tmp_path / f"list_{split}.txt").write_text("0007/0007_001_01_a.jpg 7\n")
     assert set(read_dataset(tmp_path)["identity"]) == {"train/7", "test/7"}
+
+
+def test_a_whole_number_with_a_point_is_that_number(tmp_path):
+    (file := tmp_path / "a.json").write_text('[{"id": 7.0, "path": "a.jpg"}, {"id": 7, "path": "b.jpg"}]')
+    assert read_dataset(file)["identity"].tolist() == ["7", "7"]

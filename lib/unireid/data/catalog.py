@@ -58,7 +58,7 @@ NO_VALIDATION = "choosing among arms needs people of a `val` split, for each tas
 
 class Dataset(NamedTuple):
     table: pd.DataFrame  # `read_dataset`'s columns, `person`, `video`, and those that `inspected` adds
-    index: Index  # what it was made from
+    origin: Index
     marks: tuple[str, ...]
     distractors: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = ()  # sets that hold some of the same people, with no way to say which
@@ -92,7 +92,7 @@ class Catalog:
 
     def refresh(self) -> None:
         """Forgets whatever has changed on the disk since it was read."""
-        for name in [name for name, dataset in self._datasets.items() if not dataset.index.is_current()]:
+        for name in [name for name, dataset in self._datasets.items() if not dataset.origin.is_current()]:
             del self._datasets[name]
             self._facts.clear()
             for cached in ("held_out", "benchmarks"):

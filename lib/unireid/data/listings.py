@@ -113,6 +113,8 @@ def _picture(record: dict[str, Any]) -> Picture:
 
 
 def _text(value: Any, name: str) -> str:
+    if isinstance(value, float) and value.is_integer():  # as pandas writes a column with a gap
+        value = int(value)
     if type(value) not in (str, int, type(None)):
         raise UserError(f"the {name} must be text or a whole number, not {ascii(value)[:40]}")
     text = "" if value is None else str(value)

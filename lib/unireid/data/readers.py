@@ -16,11 +16,11 @@ from unireid.data.manifests import Edition, Manifest, child, recognise
 from unireid.data.table import CAPTIONS, Index, as_unicode, compact, file_state, where
 from unireid.utils.errors import UserError, printable
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif")
-IMAGE_SUFFIXES += (".heic", ".heif", ".hif")
-# Pictures too, which must not vanish without a word: other formats, and cameras' raw files.
-UNREAD_SUFFIXES = (".jp2", ".j2k", ".jxl", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".psd", ".exr")
-UNREAD_SUFFIXES += (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
+PHONE_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", *PHONE_SUFFIXES)
+# Pictures too, which must not vanish without a word.
+RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
+UNREAD_SUFFIXES = (".jp2", ".j2k", ".jxl", ".ppm", ".pgm", ".pnm", ".tga", ".psd", ".exr", *RAW_SUFFIXES)
 COLUMNS = list(Picture._fields)
 TYPES: dict[str, Any] = dict.fromkeys(COLUMNS, "str") | {"captions": CAPTIONS}
 PUBLIC_TYPES = TYPES | {"camera": "Int64", "person": "str", "video": "str"}
