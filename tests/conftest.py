@@ -6,9 +6,9 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
+from unireid.training.building import build_objective
 
 from unireid.study import Study
-from unireid.training.building import build_objective
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -10,11 +10,11 @@ import tracemalloc
 import pandas as pd
 import pytest
 from PIL import Image
+from unireid.data.pictures import read_picture
 
 from conftest import put_captions
 from unireid import UserError, cli, limits
 from unireid.data import read_dataset
-from unireid.data.pictures import read_picture
 from unireid.speed import inputs
 from unireid.study.profiles import load_profile
 

@@ -6,12 +6,12 @@ import nbformat
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from unireid.shelf import chosen_notebooks
 
 import jupyterlab_driver as lab
 import unireid
 from conftest import HOSTILE
 from unireid.lab import Toy
-from unireid.shelf import chosen_notebooks
 from unireid.views.explorer.plot import SCALE
 
 pytestmark = pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM")

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from unireid.speed.scoring import generated
 
 import unireid
 from conftest import KINDS, arm_of
 from test_team import assert_same_update, updates, updates_of_two
 from unireid.metrics import evaluate
-from unireid.speed.scoring import generated
 from unireid.training.loop import take_step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from unireid.data.pictures import read_pictures
+from unireid.data.simulation.captions import describe
 
 from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.augment import ERASED, ImageAugmentation, draw
-from unireid.data.pictures import read_pictures
 from unireid.data.sampling import BatchShape, PersonSampler
-from unireid.data.simulation.captions import describe
 from unireid.data.simulation.people import Look, invent_person
 from unireid.study import TARGET
 from unireid.study.profiles import load_profile

@@ -1,10 +1,10 @@
 import numpy as np
 import torch
 from torch.nn.functional import normalize
-
-from unireid.training.arms import DynaMix
 from unireid.training.building import build_objective
 from unireid.training.tracks import DROPPED, medium_partners, moved_centroids, plan_partners, relabelled
+
+from unireid.training.arms import DynaMix
 
 AXES = torch.eye(4)
 

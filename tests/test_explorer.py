@@ -11,13 +11,13 @@ import pytest
 import torch
 from scipy.io import savemat
 from torch.nn.functional import normalize
+from unireid.data.pictures import read_picture, read_pictures
+from unireid.errors import UserError
+from unireid.study.scoring import score
 
 from conftest import HOSTILE_NAME
 from unireid.data.attributes import MARKET_FIELDS, attributes
-from unireid.data.pictures import read_picture, read_pictures
-from unireid.errors import UserError
 from unireid.speed import explorer as speed
-from unireid.study.scoring import score
 from unireid.views.explorer import colours, layouts, scene
 from unireid.views.explorer.kept import kept_patches, kept_words
 

@@ -6,12 +6,12 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from unireid.training.store import STORE_FILE, FeatureStore
 
 from conftest import KINDS, arm_of, same_weights
 from unireid import UserError
 from unireid.training import loop
 from unireid.training.loop import train
-from unireid.training.store import STORE_FILE, FeatureStore
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,12 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from unireid.shelf import chosen_notebooks
 
 from conftest import same_weights
 from unireid import UserError, views
 from unireid.lab import Toy, check, gradients, spaces
 from unireid.lab.toy import LOSSES
-from unireid.shelf import chosen_notebooks
 from unireid.study import conflict
 from unireid.training.loop import train
 

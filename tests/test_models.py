@@ -8,14 +8,14 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from unireid.data.pictures import read_picture
+from unireid.models.features import NOT_A_CANDIDATE, Features
 
 import unireid
 from conftest import golden
 from unireid import UserError
 from unireid.data.augment import PAD, TextAugmentation
-from unireid.data.pictures import read_picture
 from unireid.models.clip import ClipImage, ClipText, resize_positions
-from unireid.models.features import NOT_A_CANDIDATE, Features
 from unireid.models.heads import TokenHead
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec

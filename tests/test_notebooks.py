@@ -11,10 +11,10 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
+from unireid.study.kernel import Kernel
 
 from unireid.cli import main
 from unireid.study import runner, side_by_side
-from unireid.study.kernel import Kernel
 
 NOTEBOOKS = runner.chosen_notebooks([])
 CLAIMS = [

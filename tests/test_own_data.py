@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from unireid.study.sheets import read_csv, write_csv
 
 import unireid
 from conftest import put_pictures
@@ -17,7 +18,6 @@ from unireid.cli import main
 from unireid.data import read_dataset
 from unireid.data.own import OwnSet
 from unireid.study import finetune, tables
-from unireid.study.sheets import read_csv, write_csv
 
 PEOPLE = ["007", "7", "NA", "=1+1", "a_b%", *map(str, range(100, 115))]
 COLUMNS = ["path", "identity", "camera", "caption"]

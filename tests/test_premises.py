@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-
 from unireid.data.pictures import read_pictures
 from unireid.data.simulation.captions import describe
-from unireid.data.simulation.people import Look, invent_person
 from unireid.data.simulation.world import DRAWING
+from unireid.study.premises import look_alike_accuracy, look_alike_share, times_chance, visibility
+
+from unireid.data.simulation.people import Look, invent_person
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.models.tokenizer import WordTokenizer
 from unireid.study import scorecard
-from unireid.study.premises import look_alike_accuracy, look_alike_share, times_chance, visibility
 from unireid.study.profiles import load_profile
 
 DEMO = load_profile("demo")

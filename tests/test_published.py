@@ -8,8 +8,8 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-
 from unireid.errors import UserError
+
 from unireid.study import scorecard
 from unireid.study.results import KEY, PERSON_COLUMNS, read_rows
 from unireid.study.verdicts import Difference, differences_of, paired_interval

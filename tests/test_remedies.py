@@ -3,11 +3,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from unireid.data.pictures import read_pictures
 
 import unireid
 from conftest import CNN, VIT, same_weights
 from unireid import UserError
-from unireid.data.pictures import read_pictures
 from unireid.search import build_index, open_index
 from unireid.study import serving_costs
 from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom

@@ -13,19 +13,19 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from unireid.data.shared import Decoded
+from unireid.training.loader import on_device
 
 from conftest import KINDS, VIT, arm_of, put_captions, put_pictures, same_weights
 from unireid import UserError, metrics
 from unireid.cli import main
 from unireid.data import catalog, index
 from unireid.data.sampling import BatchShape, PersonSampler, a_few_of_each
-from unireid.data.shared import Decoded
 from unireid.models.specs import TextSpec
 from unireid.models.towers import ImageTower
 from unireid.models.trunks import TransformersText
 from unireid.speed import inputs, scale, scoring, stage2
 from unireid.study import LARGE
-from unireid.training.loader import on_device
 from unireid.training.loop import take_step, train
 
 CPU = torch.device("cpu")

@@ -7,13 +7,13 @@ import warnings
 import numpy as np
 import pytest
 from PIL import Image
+from unireid.data.pictures import read_picture
+from unireid.errors import UserError
 
 import unireid
 from conftest import HOSTILE, put_pictures
 from unireid import search, views
 from unireid.cli import main
-from unireid.data.pictures import read_picture
-from unireid.errors import UserError
 from unireid.models.storage import save
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model was trained on simulated")

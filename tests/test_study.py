@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from unireid.study.parameters import Parameters
+from unireid.study.run import TRAINING_CODE
 
 import unireid
 from unireid import UserError
 from unireid.metrics import evaluate
 from unireid.study import LARGE, runs
-from unireid.study.parameters import Parameters
 from unireid.study.profiles import load_profile
-from unireid.study.run import TRAINING_CODE
 from unireid.training.stage1 import Stage1Objective
 
 

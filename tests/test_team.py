@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from unireid.training.building import build_objective
+from unireid.training.team import Team, joining
 
 from conftest import KINDS, arm_of
 from unireid.cli import main
 from unireid.study import Study, runs
-from unireid.training.building import build_objective
 from unireid.training.loop import take_step
-from unireid.training.team import Team, joining
 
 
 def updates(out, device):

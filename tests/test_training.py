@@ -3,14 +3,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-
-from conftest import CNN, arm_of, golden, same_weights
 from unireid.data.pictures import read_pictures
 from unireid.errors import DivergedError
-from unireid.study.profiles import load_profile
 from unireid.study.scoring import score
-from unireid.training.arms import Stage2Recipe, Weights
 from unireid.training.division import clean_pairs
+
+from conftest import CNN, arm_of, golden, same_weights
+from unireid.study.profiles import load_profile
+from unireid.training.arms import Stage2Recipe, Weights
 from unireid.training.loop import train
 
 

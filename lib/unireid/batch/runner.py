@@ -75,7 +75,7 @@ def run_study(
 
         ending = "Ended, with failures," if failures else "Done"
         print(f"\n{scorecard.as_text(workspace.folder.path)}")
-        report = write_report(workspace.folder)
+        report = write_report(workspace)
         print(f"\n{ending} in {tables.duration(time.monotonic() - began)}. Report: {report}")
     return failures
 

@@ -77,10 +77,6 @@ class Catalog:
     def refresh(self) -> None:
         """Forgets whatever has changed on the disk since it was read."""
 
-    @property
-    def dial(self) -> dict[str, float]:
-        return self.world.dial if self.world else {}
-
     def is_simulated(self, name: str) -> bool:
         return self.world is not None and name in self.world.sets
 

@@ -12,8 +12,9 @@ from unireid.data.attributes import attributes
 from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
 from unireid.data.images import read_images
-from unireid.data.simulation.people import DESCRIBED, PASSING
+from unireid.data.simulation.people import PASSING
 from unireid.evaluation import score
+from unireid.lab.probes import descriptions, look_alike_accuracy
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec
 from unireid.models.towers import ImageTower
@@ -28,7 +29,10 @@ def premises(model: ReidModel, at_target: ReidModel, data: Catalog) -> pd.DataFr
     captions = next((each for each in scored if each.task == "t2i" and data.is_simulated(each.name)), None)
     if not (captions and model.text):
         raise UserError("The premises are measured on a stage 2 whose simulated target has val people.")
-    person, description = captions.gallery["person"], descriptions(data, captions)
+    person, description = (
+        captions.gallery["person"],
+        descriptions(attributes(data, captions.name, captions.gallery)),
+    )
     photo, photo_at_target = (
         pd.Series(
             [score(each, photos)["map"] for photos in scored if photos.task == "i2i"], dtype=float
@@ -61,30 +65,9 @@ def premises(model: ReidModel, at_target: ReidModel, data: Catalog) -> pd.DataFr
     return pd.DataFrame(table, columns=["premise", "measured", "needed", "holds"]).set_index("premise")
 
 
-def descriptions(data: Catalog, benchmark: Benchmark) -> np.ndarray:
-    """A number for each gallery picture, equal where all the lasting traits that captions name are."""
-    traits = attributes(data, benchmark.name, benchmark.gallery)
-    return traits.groupby(DESCRIBED).ngroup().to_numpy()
-
-
 def look_alike_share(person: pd.Series, description: np.ndarray) -> float:
     """The percentage of people who share their description with someone else."""
     return 100 * pd.Series(description).groupby(person.to_numpy()).first().duplicated(keep=False).mean()
-
-
-def look_alike_accuracy(rows: np.ndarray, person: pd.Series, description: np.ndarray) -> float:
-    """How often, in percent, a picture is nearer to another of its person than to one of a look-alike."""
-    is_same = (codes := pd.factorize(person)[0])[:, None] == codes
-    partners, rivals = (
-        is_same & ~np.eye(len(rows), dtype=bool),
-        ~is_same & (description[:, None] == description),
-    )
-    shares = [
-        (cosines[partner, None] > cosines[rival]).mean()
-        for cosines, partner, rival in zip(rows @ rows.T, partners, rivals, strict=True)
-        if partner.any() and rival.any()
-    ]
-    return 100 * float(np.mean(shares)) if shares else np.nan
 
 
 def visibility(spec: ImageSpec, data: Catalog, benchmark: Benchmark) -> pd.Series:

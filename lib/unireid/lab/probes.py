@@ -1,29 +1,26 @@
-"""What an embedding keeps, and how pictures and captions lie in the space that they share."""
+"""What an embedding keeps: who someone is, cues that no caption names, and things that come and go."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import pdist
 
 from unireid.data.attributes import attributes
+from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
+from unireid.data.simulation.people import DESCRIBED
 from unireid.models.model import ReidModel, Task
-from unireid.utils.errors import UserError
 
 PASSING = ("umbrella", "bag", "open jacket", "backpack", "handbag", "hat")  # what can come and go
-MOST = 1200  # pictures for a probe, or captions for the geometry
+MOST = 1200  # pictures for a probe
 FOLDS = 3
 FEWEST = 2 * FOLDS  # pictures of a camera or a trait. Rarer values are left out.
 
 
 def probes(models: Mapping[str, tuple[ReidModel, Task]], data: Catalog) -> pd.DataFrame:
     """What a linear classifier reads from each model's vectors for a task, in the largest test gallery."""
-    benchmark = max(
-        (data.benchmark("i2i", name) for name in data.roles.i2i), key=lambda each: len(each.gallery)
-    )
-    gallery = benchmark.gallery[benchmark.gallery["person"].isin(benchmark.query["person"])]
-    pictures = gallery.sample(frac=1, random_state=0).groupby("person").head(8).sort_values("person")[:MOST]
+    benchmark = max(data.benchmarks["test"], key=lambda each: (each.task == "i2i", len(each.gallery)))
+    pictures = sample_of(benchmark)
     labels = pictures[["person", "camera"]].join(attributes(data, benchmark.name, pictures).filter(PASSING))
     rows = {}
     for name, (model, task) in models.items():
@@ -37,19 +34,20 @@ def probes(models: Mapping[str, tuple[ReidModel, Task]], data: Catalog) -> pd.Da
     return pd.DataFrame(rows).T.dropna(axis=1).rename_axis("vectors")
 
 
-def geometry(models: Mapping[str, ReidModel], data: Catalog) -> pd.DataFrame:
-    """Of the validation captions and their pictures, in the space that text queries use."""
-    if not (captioned := [each for each in data.benchmarks["val"] if each.task == "t2i"]):
-        raise UserError("This needs validation people with captions: a `val` split.")
-    pairs = max(captioned, key=lambda each: len(each.gallery)).query[:MOST]
-    picture_of, paths = pd.factorize(pairs["path"])
-    rows = {
-        name: gap_and_spread(
-            model.embed_images(paths, "t2i"), model.embed_texts(pairs["caption"]), picture_of
-        )
-        for name, model in models.items()
+def what_is_kept(rows: np.ndarray, person: pd.Series, traits: pd.DataFrame) -> dict[str, float]:
+    """Two accuracies in percent, with chance at 50. Each is NaN where `traits` lacks its labels."""
+    passing = [linear_probe(rows, traits[name], person)[0] for name in traits.filter(PASSING)]
+    is_described = set(DESCRIBED) <= set(traits)
+    return {
+        "unnamed": look_alike_accuracy(rows, person, descriptions(traits)) if is_described else np.nan,
+        "passing": pd.Series(passing, dtype=float).mean(),
     }
-    return pd.DataFrame(rows).T.rename_axis("arm")
+
+
+def sample_of(benchmark: Benchmark) -> pd.DataFrame:
+    """Up to eight gallery pictures of each person who is asked for."""
+    gallery = benchmark.gallery[benchmark.gallery["person"].isin(benchmark.query["person"])]
+    return gallery.sample(frac=1, random_state=0).groupby("person").head(8).sort_values("person")[:MOST]
 
 
 def linear_probe(rows: np.ndarray, labels: pd.Series, person: pd.Series | None = None) -> tuple[float, float]:
@@ -70,15 +68,19 @@ def linear_probe(rows: np.ndarray, labels: pd.Series, person: pd.Series | None =
     return 100 * float(pd.Series(is_right).groupby(codes).mean().mean()), 100 / len(set(codes))
 
 
-def gap_and_spread(pictures: np.ndarray, captions: np.ndarray, picture_of: np.ndarray) -> dict[str, float]:
-    """Of unit rows. The gap is Liang et al.'s (2022); the others are Wang and Isola's (2020)."""
+def descriptions(traits: pd.DataFrame) -> np.ndarray:
+    """A number for each picture, equal where all the lasting traits that captions name are."""
+    return traits.groupby(DESCRIBED).ngroup().to_numpy()
 
-    def uniformity(rows: np.ndarray) -> float:
-        return float(np.log(np.exp(-2 * pdist(rows, "sqeuclidean")).mean()))
 
-    return {
-        "modality gap": float(np.linalg.norm(pictures.mean(axis=0) - captions.mean(axis=0))),
-        "alignment": float(np.square(pictures[picture_of] - captions).sum(axis=1).mean()),
-        "uniformity of pictures": uniformity(pictures),
-        "uniformity of captions": uniformity(captions),
-    }
+def look_alike_accuracy(rows: np.ndarray, person: pd.Series, description: np.ndarray) -> float:
+    """How often, in percent, a picture is nearer to another of its person than to one of a look-alike."""
+    is_same = (codes := pd.factorize(person)[0])[:, None] == codes
+    partners = is_same & ~np.eye(len(rows), dtype=bool)
+    rivals = ~is_same & (description[:, None] == description)
+    shares = [
+        (cosines[partner, None] > cosines[rival]).mean()
+        for cosines, partner, rival in zip(rows @ rows.T, partners, rivals, strict=True)
+        if partner.any() and rival.any()
+    ]
+    return 100 * float(np.mean(shares)) if shares else np.nan

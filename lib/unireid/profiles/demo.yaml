@@ -17,6 +17,7 @@ world:
     plaza: {cameras: 6, harshness: 0.3}
     station: {cameras: 15, harshness: 0.35}
     square: {cameras: 12, harshness: 0.25}
+    tunnel: {cameras: 40, harshness: 1}
   sets:
     sim_web: {people: {web: 12000}, pictures: 1, captions: 2, detail: 0}  # scripts/pretrain.py
     sim_mix: {people: {mall: 80, harbour: 80, depot: 80}, pictures: 4, cameras: 4}
@@ -30,10 +31,10 @@ world:
     # Two more T2I benchmarks, for a longer study: --set data.t2i=[sim_witness,sim_report,sim_notice]
     sim_report: {people: {station: 800}, first: 300, pictures: 3, cameras: 3, captions: 1, detail: 0.85, val: 200, test: 200}
     sim_notice: {people: {station: 800}, first: 300, pictures: 3, cameras: 3, captions: 2, detail: 0.45, val: 200, test: 200}
-    # Notebook 08's dial: the same people and cameras, with more and more change of appearance.
-    sim_change_0: &dial {people: {square: 200}, pictures: 4, cameras: 4, captions: 1, val: 50, change: 0}
-    sim_change_50: {<<: *dial, change: 0.5}
-    sim_change_100: {<<: *dial, change: 1}
+    # Notebook 08 checks its map on these: targets that differ only in their cameras.
+    sim_near: &check {people: {mall: 460}, first: 1000, pictures: 3, cameras: 3, captions: 2, val: 120}
+    sim_far: {<<: *check, people: {tunnel: 460}}
+map_checks: [sim_near, sim_far]
 image: {library: unireid, name: small, size: [48, 24], patch: 8}
 stage1_image: {neck: true}
 stage1:

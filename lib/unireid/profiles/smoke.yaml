@@ -16,8 +16,10 @@ world:
     sim_tracks: {people: {streets: 12}, pictures: 4, noise: 0.2}
     sim_plaza: {people: {plaza: 20}, pictures: 6, cameras: 2, test: 8}
     sim_witness: {people: {plaza: 32}, pictures: 2, cameras: 2, captions: 2, val: 8, test: 6}
-    sim_change_0: &dial {people: {mall: 16}, pictures: 2, cameras: 2, captions: 1, val: 4, change: 0}
-    sim_change_100: {<<: *dial, change: 1}
+    sim_near: &check {people: {mall: 12}, first: 100, pictures: 2, cameras: 2, captions: 1, val: 4}
+    sim_far: {<<: *check, people: {streets: 12}}
+map_checks: [sim_near, sim_far]
+trial: true
 image: {library: unireid, name: small, pretrained: false, width: 16, dim: 16, neck: true, size: [32, 16], patch: 8}
 stage1:
   epochs: 2

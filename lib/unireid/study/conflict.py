@@ -1,123 +1,130 @@
-"""The lab's instruments, turned on finished runs. What they measure is kept with the run."""
+"""The lab's instruments, turned on finished runs."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import pandas as pd
-import torch
 
-from unireid.data.benchmarks import Benchmark, caption_queries
+from unireid.data.attributes import attributes
+from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
-from unireid.lab import gradients
-from unireid.lab.probes import geometry, probes
+from unireid.evaluation import score
+from unireid.lab import linear
+from unireid.lab.probes import probes as probes
+from unireid.lab.probes import sample_of, what_is_kept
+from unireid.models.model import ReidModel
 from unireid.models.storage import load
+from unireid.study.notebook import Study
 from unireid.study.runs import Run
-from unireid.training.arms import Stage1, Stage2, stages
+from unireid.training.arms import Stage1
 from unireid.utils.digests import digest, source_digest
-from unireid.utils.errors import UserError
 from unireid.utils.files import read_json, write_json
 
-__all__ = ["Measured", "geometry", "intervals", "measure", "probes", "through_training", "trend"]
-
-TURNS = 8  # pairs of batches behind each interval
-TASK_PAIRS = ("the two tasks", "same pictures")
+PROBES = {"unnamed": "cues that no caption names", "passing": "things that come and go"}
 
 
-class Measured(NamedTuple):
-    """A row for each pair of batches. The column `model` tells the models apart."""
-
-    angles: pd.DataFrame  # comparison, layer, cosine, ratio
-    effects: pd.DataFrame  # step on, held-out loss, change (in percent)
-
-
-def measure(runs: Mapping[Any, Run | list[Run]], data: Catalog) -> Measured:
-    """Of each run's finished model. A list of runs, such as an arm's seeds, counts as one `model`."""
-    listed = ((name, run) for name, own in runs.items() for run in (own if isinstance(own, list) else [own]))
-    return _together([(name, run, None) for name, run in listed], data)
-
-
-def through_training(run: Run, data: Catalog) -> Measured:
-    """Of a run's snapshots and its finished model. `model` is then the epoch."""
-    earlier = [(epoch, run, epoch) for epoch in run.snapshots]
-    return _together([*earlier, (run.arm.parts[-1].epochs, run, None)], data)
-
-
-def intervals(rows: pd.DataFrame, value: str, index: str, columns: str) -> pd.DataFrame:
-    """A table of text: each mean, and half the width of its 95% interval over the batches."""
-
-    def cell(values: pd.Series) -> str:
-        return f"{values.mean():+.3f} ± {gradients.margin(values):.3f}"
-
-    return rows.pivot_table(value, index, columns, aggfunc=cell, sort=False)
-
-
-def trend(measured: Measured) -> pd.DataFrame:
-    """Where `model` is a number: whether each sign of conflict grows with it, by a straight line."""
-    from scipy import stats  # slow to import
-
-    whole, rises = (
-        measured.angles.query("layer == 'all'"),
-        measured.effects.set_index(["step on", "held-out loss"]),
-    )
-    signs = {  # each with the direction in which a growing conflict would move it
-        **{f"cosine: {name}": (whole[whole["comparison"] == name], "cosine", -1) for name in TASK_PAIRS},
-        "identity loss after a step on captions, %": (rises.loc[[("caption", "identity")]], "change", 1),
-        "caption loss after a step on identity, %": (rises.loc[[("identity", "caption")]], "change", 1),
-    }
-    rows = {}
-    for name, (table, column, worse) in signs.items():
-        means = table.groupby(["model", "seed"])[column].mean()  # Batches of one model are no replicates.
-        line = stats.linregress(means.index.get_level_values("model"), means)
-        if len(means) < 3:
-            rows[name] = f"{line.slope:+.3f}", "too few models to tell"
-            continue
-        half = stats.t.ppf(0.975, len(means) - 2) * line.stderr
-        way = "grows" if worse * line.slope > 0 else "shrinks"
-        rows[name] = f"{line.slope:+.3f} ± {half:.3f}", way if abs(line.slope) > half else "no clear trend"
-    return pd.DataFrame(rows, ["slope", "the conflict"]).T.rename_axis("sign of conflict")
-
-
-def _measured(run: Run, epoch: int | None, data: Catalog) -> dict[str, Any]:
-    """Computed once, and kept with the run."""
-    first, second, held_out = stages(run.arm)[0], run.arm.parts[-1], _held_out(data, run)
-    if not (isinstance(first, Stage1) and isinstance(second, Stage2)):
-        raise UserError("The conflict is measured on a run that has had both stages.")
-    state = [epoch, TURNS, source_digest("lab/gradients.py"), [each.fingerprint for each in held_out or ()]]
-    file = run.folder / "scores" / f"conflict-{digest(state)}.json"
-    if not file.exists():
-        model = run.model if epoch is None else load(run.snapshots[epoch], run.device)
-        tables = (
-            data.training(first.multi_camera, first.keep_shared),
-            data.training(second.datasets, second.keep_shared),
-        )
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            probe = gradients.Probe(model, first, second, *tables)
-            write_json(file, "scores", gradients.measure(probe, held_out, TURNS))
-    return read_json(file, "scores")
-
-
-def _together(models: Sequence[tuple[Any, Run, int | None]], data: Catalog) -> Measured:
-    found = [
-        ({"model": name, "seed": run.arm.seed}, _measured(run, epoch, data)) for name, run, epoch in models
+def forgetting(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """Validation mAP through stage 2: `arm`, `step`, `i2i` and `t2i`."""
+    curves = [
+        run.validation.assign(arm=name, step=_steps(run, run.validation.index)) for name, run in runs.items()
     ]
-    return Measured(
-        *(
-            pd.DataFrame([labels | row for labels, own in found for row in own[kind]])
-            for kind in Measured._fields
-        )
+    table = pd.concat(curves, ignore_index=True).rename(columns={"val_i2i": "i2i", "val_t2i": "t2i"})
+    return table.reindex(columns=["arm", "step", "i2i", "t2i"])
+
+
+def kept(runs: Mapping[str, Run], data: Catalog) -> pd.DataFrame:
+    """What the photo embedding keeps at each snapshot: `arm`, `step`, `unnamed` and `passing`."""
+    benchmark = _validation_pictures(data)
+    pictures = sample_of(benchmark)
+    traits = attributes(data, benchmark.name, pictures)
+    return pd.DataFrame(
+        {"arm": name, "step": step}
+        | what_is_kept(model.embed_images(pictures["path"]), pictures["person"], traits)
+        for name, run in runs.items()
+        for step, model in _through_training(run)
     )
 
 
-def _held_out(data: Catalog, run: Run) -> tuple[Benchmark, Benchmark] | None:
-    """The largest validation sets of photos and of captions, the run's target first."""
-    targets = run.arm.parts[-1].datasets
-    if targets[0] in data.dial:
-        rows = data.rows(targets[0], "val")
-        return (
-            Benchmark(targets[0], "i2i", "val", rows, rows, ()),
-            Benchmark(targets[0], "t2i", "val", caption_queries(rows), rows, ()),
-        )
-    ranked = sorted(data.benchmarks["val"], key=lambda each: (each.name in targets, len(each.gallery)))
-    best = {each.task: each for each in ranked}
-    return (best["i2i"], best["t2i"]) if len(best) == 2 else None
+def trajectories(run: Run, data: Catalog) -> tuple[pd.DataFrame, dict[int, np.ndarray]]:
+    """Some validation pictures, and by step their photo embeddings."""
+    pictures = sample_of(_validation_pictures(data))
+    return pictures, {step: model.embed_images(pictures["path"]) for step, model in _through_training(run)}
+
+
+def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
+    """What `forgetting` and `kept` found. The first arm is the reference, and the second the one in question."""
+    ends = curves.groupby("arm", sort=False)[["i2i", "t2i"]].last()
+    (reference, arm, *controls), gains = ends.index, ends - ends.iloc[0]
+    i2i, t2i = gains.loc[arm]
+    outcome = "make the encoder forget identity" if i2i < -1 else "do photo queries no clear harm"
+    said = [
+        f"On the validation people, `{arm}` ends {i2i:+.1f} I2I and {t2i:+.1f} T2I mAP from `{reference}`, so here captions {outcome}."
+    ]
+    said += [f"The control `{name}` ends {gains.loc[name, 'i2i']:+.1f} I2I mAP from it." for name in controls]
+    for column, what in PROBES.items() if probed is not None else ():
+        if len(own := probed.loc[probed["arm"] == arm, column].dropna()):  # type: ignore[union-attr, index]
+            said.append(
+                f"In `{arm}`, the accuracy on {what} goes from {own.iloc[0]:.0f}% to {own.iloc[-1]:.0f}%."
+            )
+    return " ".join(said)
+
+
+def checked(unfrozen: Mapping[str, Run], data: Catalog, level: float) -> pd.DataFrame:
+    """The rule to freeze above a `level` of transfer, on runs by target. The first has stage 1's cameras."""
+    rows = {}
+    for name, run in unfrozen.items():
+        pictures = data.rows(name, "val")
+        photos = Benchmark(name, "i2i", "val", pictures, pictures, ())
+        rows[name] = [score(each.model, photos)["map"] for each in (run.chain[0], run)]
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["frozen", "unfrozen"]).rename_axis("target")
+    transfer = table["frozen"] / table["frozen"][:1].sum()
+    return table.assign(
+        **{
+            "transfer, %": 100 * transfer,
+            "the rule says": np.where(transfer > level, "freeze", "unfreeze"),
+            "the rule was right": (transfer > level) == (table["frozen"] > table["unfrozen"]),
+        }
+    )
+
+
+def place(cell: Mapping[str, float]) -> str:
+    return ", ".join(f"`{knob}` {value:g}" for knob, value in cell.items())
+
+
+def same_steps(first: Stage1, data: Catalog) -> dict[str, Any]:
+    """The fields of a stage 2 that gives a text tower the steps, batch size and captions that `first` did."""
+    batch, is_there = (
+        first.captioned_batch.size,
+        not data.missing([*first.captioned, *data.roles.i2i, *data.roles.t2i]),
+    )
+    pairs = first.epochs * first.steps * batch
+    epochs = (
+        math.ceil(pairs / data.training_facts(first.captioned, ())[1]) if first.captioned and is_there else 1
+    )
+    schedule = {"epochs": epochs, "pairs": pairs // epochs, "batch": batch, "divide_from": None, "watches": 0}
+    return schedule | {"target": "+".join(first.captioned), "keep_shared": ()}
+
+
+def freezing_map(study: Study, **grid: Any) -> pd.DataFrame:
+    """`lab.linear.sweep`, computed once and kept in the study's `data/` folder."""
+    file = study.data.folder / f"linear-{digest([grid, source_digest('lab/linear.py', 'losses/*.py')])}.json"
+    if not file.exists():
+        write_json(file, "scores", linear.sweep(**grid).to_dict("list"))
+    return pd.DataFrame(read_json(file, "scores"))
+
+
+def _through_training(run: Run) -> Iterator[tuple[int, ReidModel]]:
+    for epoch, folder in run.snapshots.items():
+        yield int(_steps(run, epoch)), load(folder, run.device)
+    yield len(run.history), run.model
+
+
+def _steps(run: Run, epochs: Any) -> Any:
+    return np.round(epochs * len(run.history) / run.arm.parts[-1].epochs).astype(int)
+
+
+def _validation_pictures(data: Catalog) -> Benchmark:
+    """Those of a captioned benchmark, whose pictures are the ones that captions describe."""
+    return max(data.benchmarks["val"], key=lambda each: (each.task == "t2i", len(each.gallery)))

@@ -203,6 +203,16 @@ class Study:
         caption = f"{scorecard.caveats(card, self.folder)} {scorecard.PROVISIONAL}"
         display.table(scorecard.for_reading(card), caption, self.source)
 
+    def verdict(self, id: str, task: str = "", about: str = "") -> scorecard.Verdict:
+        """One that this notebook has judged. `task`, and words that its claim holds, tell equal ids apart."""
+        return scorecard.verdict(self.folder, self.notebook, id, task, about)
+
+    def conclude(self, *findings: object, limit: str) -> None:
+        """Show what the notebook found, a paragraph for each, and then what limits that."""
+        scope = scorecard.scope(self.profile.trial, self.source)
+        seeds = scorecard.seeds_note(scorecard.read(self.folder).query("notebook == @self.notebook"))
+        display.paragraphs([*map(str, filter(None, findings)), f"The limit. {limit} {scope} {seeds}".strip()])
+
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None
     ) -> "Explorer | None":
@@ -223,7 +233,7 @@ class Study:
             given = {name: getattr(self.parameters, name) for name in ("profile", "data_root", "out")}
             options = (f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)
             command = shlex.join(["unireid", "study", *options, "--only", "00"])
-            display.text(f"{self.folder} holds no finished run to explore. First run: {command}")
+            display.paragraphs([f"{self.folder} holds no finished run to explore. First run: {command}"])
             return None
         chosen = self.data.benchmark(task if self.profile.data.t2i else "i2i", benchmark)
         place = self.folder / "explorer", self.workspace.device

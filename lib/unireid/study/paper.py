@@ -6,6 +6,7 @@ import pandas as pd
 
 from unireid.utils.files import shipped
 
+TITLE = "Towards Resolving Optimization Conflicts Between Image- and Text-Based Person Re-Identification"
 SOURCE = "the paper's figures: ViT-B/16 on the full real data sets"
 CLAIMS = 18  # the scorecard's rows for its sections 4.1 to 4.6
 

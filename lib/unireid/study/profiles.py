@@ -81,6 +81,8 @@ class Profile(Settings):
     pretraining: dict[str, Any] = {}  # changes to `stage2` where it runs on the large captioned set
     unstarted_factor: PositiveInt = 1  # on the epochs of a stage 2 with no start; above 1, budgets differ
     joint_weight: PositiveFloat = 1.0  # on stage 2's losses, where both stages train at once
+    map_checks: tuple[str, ...] = ()  # captioned sets for notebook 08, the first on stage 1's own cameras
+    trial: bool = False  # It only tries the code, so the lab is cut short and the report says so.
     searched: bool = False  # whether its settings are the winners of scripts/tune.py; verdicts say so if not
     checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm, for notebook 01
     # These change how fast a run goes, and are no part of its hash.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,7 +36,14 @@ from unireid.utils.files import FORMULA, discard_drafts, flush, read_csv, read_j
 # Read at import, so that it is the digest of the code that is running. What the readers do shows in the data.
 TRAINING_CODE = source_digest(
     *("training/*.py", "losses/*.py", "models/*.py", "models/*.safetensors"),
-    *("data/augment.py", "data/images.py", "data/sampling.py", "data/loader.py", "utils/distributed.py"),
+    *(
+        "data/augment.py",
+        "data/images.py",
+        "data/sampling.py",
+        "data/loader.py",
+        "lab/controls.py",
+        "utils/distributed.py",
+    ),
 )
 CHECKPOINT_FILE = "checkpoint.pt"
 CHECKPOINT_SECONDS = 10  # A tiny run would otherwise spend much of its time on checkpoints.
@@ -86,11 +93,10 @@ class Run:
         return load(self.folder / "model", self.device)
 
     @property
-    def snapshots(self) -> dict[int, Path]:
+    def snapshots(self) -> dict[float, Path]:
         """By epoch, the folders of the models that it keeps on the way. Epoch 0 is before training."""
-        count, epochs = self.arm.snapshots, self.arm.parts[-1].epochs
-        kept = (number * epochs // count for number in range(count))
-        return {epoch: self.folder / "snapshots" / str(epoch) for epoch in kept}
+        folders = (file.parent for file in self.folder.glob("snapshots/*/model.json"))
+        return dict(sorted((float(folder.name), folder) for folder in folders))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -105,8 +111,9 @@ class Run:
     @property
     def validation(self) -> pd.DataFrame:
         """Stage 2's validation mAP and drift, by epoch. Epoch 0 is before training."""
-        before = self.record["before"]
-        during = self.history.set_index("epoch")[list(before)].dropna(how="all")
+        before, history = self.record["before"], self.history
+        epochs = history["step"] * self.arm.parts[-1].epochs / len(history)
+        during = history.set_index(epochs)[list(before)].dropna(how="all")
         return pd.concat([pd.DataFrame([before]), during]).rename_axis("epoch")
 
     @cached_property
@@ -199,8 +206,8 @@ class RunCache:
             return model, pd.DataFrame(columns=["step", "epoch"]), {"before": {}}
         start = load(run.start.folder / "model", run.device) if run.start else None
         objective = build_objective(arm, self.data, start, run.device)
-        validate = _validator(run, objective.model, self._validation(arm)) if is_main() else None
-        before = validate(0) if validate else {}
+        validate = _validation_points(run, objective.model, self._validation(arm), len(objective.batches))
+        before = validate[0]() if 0 in validate and is_main() else {}
         spare_cores = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
         history = train(
             objective,
@@ -229,29 +236,29 @@ class RunCache:
         return self.data.training_facts(stage.datasets, stage.keep_shared)
 
 
-def _validator(run: Run, model: ReidModel, benchmarks: list[Benchmark]) -> Callable[[int], dict[str, float]]:
-    """A function of the epoch. It keeps the snapshots, and scores at 0 and at `watches` even steps after."""
-    due = np.ceil(np.linspace(0, run.arm.parts[-1].epochs, run.arm.watches + 1)) if benchmarks else []
-    probe = (
-        benchmarks[0].gallery["path"].sample(frac=1, random_state=0)[:DRIFT_PICTURES] if benchmarks else []
-    )
+def _validation_points(
+    run: Run, model: ReidModel, benchmarks: list[Benchmark], epoch_steps: int
+) -> dict[int, Callable[[], dict[str, float]]]:
+    """By step, what is due then: a snapshot, the validation scores, or both."""
+    arm, steps = run.arm, run.arm.parts[-1].epochs * epoch_steps
+    snapshots = {steps * number // arm.snapshots for number in range(arm.snapshots)}
+    scored = {steps * number // arm.watches for number in range(arm.watches + 1)} if benchmarks else set()
+    probe = benchmarks[0].gallery["path"].sample(frac=1, random_state=0)[:DRIFT_PICTURES] if scored else []
     origin, latest = model.embed_images(probe), {}
 
-    def validate(epoch: int) -> dict[str, float]:
-        if epoch in run.snapshots:
-            save(model, run.snapshots[epoch])
-        if epoch not in due:
+    def validate(step: int) -> dict[str, float]:
+        if step in snapshots:
+            save(model, run.folder / "snapshots" / f"{step / epoch_steps:g}")
+        if step not in scored:
             return {}
         # For unit rows this is 1 - cosine, but exactly 0 if nothing moved.
         latest["drift"] = float(np.square(model.embed_images(probe) - origin).sum(axis=1).mean() / 2)
-        for task in ("i2i", "t2i") if epoch == 0 or latest["drift"] else ["t2i"]:
-            if found := [
-                score(model, each, by_head=False)["map"] for each in benchmarks if each.task == task
-            ]:
+        for task in ("i2i", "t2i") if step == 0 or latest["drift"] else ["t2i"]:
+            if found := [score(model, each, False)["map"] for each in benchmarks if each.task == task]:
                 latest[f"val_{task}"] = float(np.mean(found))
         return dict(latest)
 
-    return validate
+    return {step: partial(validate, step) for step in snapshots | scored}
 
 
 @contextmanager

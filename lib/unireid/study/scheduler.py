@@ -80,7 +80,11 @@ def side_by_side(profile: Profile) -> int:
 def draw_world(profile: Profile, folder: Path) -> None:
     """The simulated sets that the profile uses, side by side and the largest first."""
     if (world := profile.world) and (processes := side_by_side(profile)) > 1:
-        sets = {name: spec for name, spec in world.sets.items() if name in [*profile.data.names, *world.dial]}
+        sets = {
+            name: spec
+            for name, spec in world.sets.items()
+            if name in [*profile.data.names, *profile.map_checks]
+        }
         names = sorted(sets, key=lambda name: -sum(sets[name].people.values()) * sets[name].pictures)
         if absent := [name for name in names if not world.folder(name, folder).exists()]:
             _say("Drawing the simulated people.")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from unireid.study.paper import CLAIMS
 from unireid.study.workspace import StudyFolder
+from unireid.utils.errors import UserError
 from unireid.utils.files import read_csv
 from unireid.views.display import as_latex
 
@@ -60,6 +61,61 @@ def withdraw(folder: StudyFolder, notebook: str) -> None:
     if len(claims):
         note = f"Its data, code or settings have changed. Run notebook {notebook} again."
         update(folder, notebook, claims.assign(verdict="stale", note=note).to_dict("records"))
+
+
+class Verdict:
+    """A row of the scorecard. As text, it is a few sentences."""
+
+    def __init__(self, row: dict[str, str]) -> None:
+        self.row, self.word = row, row["verdict"]
+        self.difference = float(row["ours"] or "nan")
+
+    def answer(self, supported: str, contradicted: str, undecided: str) -> str:
+        """The verdict, followed by the one of these that fits it."""
+        chosen = {"supported": supported, "contradicted": contradicted}.get(self.word, undecided)
+        return f"{self} {chosen if self.row['ours'] else ''}".strip()
+
+    def __str__(self) -> str:
+        row = self.row
+        task = {"both": "the mean of both tasks"}.get(row["task"], row["task"].upper())
+        if not row["ours"]:
+            return f'"{row["claim"]}" ({task}) is {self.word} here. {row["note"]}'
+        arms = re.sub(r"\b(?!mean\()[^\W\d][\w.+]*", r"`\g<0>`", row["arms"]).replace(" - ", " minus ")
+        ours, low, high = (f"{float(row[name]):+.1f}" for name in ("ours", "low", "high"))
+        paper = f", where the paper's figure is {row['paper']}" * bool(row["paper"])
+        outcome = "shows no difference" if self.word == "no difference" else f"is {self.word}"
+        fell = " after the correction for many claims" * (row["uncorrected"] != self.word)
+        dagger = " These arms depart from the paper's: see the note in the table above." * (
+            "†" in row["note"]
+        )
+        return (
+            f'"{row["claim"]}" {outcome}{fell}: in {task}, {arms} is {ours} mAP '
+            f"(95% interval {low} to {high}){paper}.{dagger}"
+        )
+
+
+def verdict(folder: Path, notebook: str, id: str, task: str, about: str) -> Verdict:
+    rows = read(folder).query("notebook == @notebook and id == @id").to_dict("records")
+    if len(rows := [row for row in rows if task in ("", row["task"]) and about in row["claim"]]) != 1:
+        raise UserError(f"Notebook {notebook} has judged {len(rows)} claims that fit {id} {task} {about}.")
+    return Verdict(rows[0])
+
+
+def scope(is_trial: bool, source: str) -> str:
+    """What a profile can and cannot show."""
+    if is_trial:
+        return "This profile only tries the code, with a few steps on a few people. Its numbers mean nothing."
+    if "real" not in source.partition(";")[0].rpartition(", ")[2]:
+        return BUILT_TO_FIT
+    return (
+        "These are real people, so a verdict is evidence for these data sets and this model. It is a check of "
+        "the paper's own figures only as far as both are the paper's."
+    )
+
+
+def seeds_note(card: pd.DataFrame) -> str:
+    counts = set(card["seeds"]) - {""}
+    return " ".join([ONE_SEED] * ("1" in counts) + [UNEQUAL_SEEDS] * (len(counts) > 1))
 
 
 def family_of(claim_id: str) -> str:
@@ -125,13 +181,11 @@ def as_text(folder: Path) -> str:
 
 def caveats(card: pd.DataFrame, folder: Path) -> str:
     tested = card[card["ours"] != ""]
-    said = [RULE]
-    said += [ONE_SEED] * bool((tested["seeds"] == "1").any())
-    said += [UNEQUAL_SEEDS] * (tested["seeds"].nunique() > 1)
+    said = [RULE, seeds_note(tested)]
     said += [NOT_CORRECTED] * bool((tested["p"] == "").any())
     if card["source"].str.contains("simulated data").any():
         said += [BUILT_TO_FIT, _premises(folder / "tables" / "00_premises.csv", set(card["source"]))]
-    return " ".join(said)
+    return " ".join(filter(None, said))
 
 
 def _premises(file: Path, sources: set[str]) -> str:

@@ -268,11 +268,13 @@ class Stage2(Stage2Recipe):
     start: "Stage1 | Stage2 | None" = None  # None starts from the image tower's own weights: plain RDE
     # Let the batch norm of a start's encoder follow the target. With `frozen`, nothing else in it changes.
     adapt_statistics: bool = False
-    keep_text: bool = False  # carry on with the text tower of a stage 1, in place of a new one
+    keep_text: bool = False  # take the start's text tower, and give it new heads
     target: str  # a captioned set, or several joined by "+"
     keep_shared: tuple[str, ...] = ()
     objective: Custom | None = None  # in place of the stage's own
-    snapshots: NonNegativeInt = 0  # copies of the model to keep, from evenly spaced epochs before the last
+    snapshots: NonNegativeInt = (
+        0  # copies of the model to keep, evenly spaced from its start to before its end
+    )
     seed: NonNegativeInt = 0
 
     kind: ClassVar = "stage2"
@@ -283,9 +285,9 @@ class Stage2(Stage2Recipe):
     def _fits_its_start(self) -> Self:
         if self.start and self.start.image != self.image:
             raise ValueError("`image` differs from that of the run that this one starts from")
-        if self.keep_text and not (isinstance(self.start, Stage1) and self.start.lends_text_to(self)):
-            raise ValueError("`keep_text` needs a stage 1 that trained this text tower for the same space")
-        if isinstance(self.start, Stage2) and (self.start.text, self.start.heads) != (self.text, self.heads):
+        if self.keep_text and not (self.start and self.start.lends_text_to(self)):
+            raise ValueError("`keep_text` needs a start that trained this text tower for the same space")
+        if (start := self.continued) and (start.text, start.heads) != (self.text, self.heads):
             raise ValueError("`text` and `heads` must be those of the stage-2 run that this one continues")
         return self
 
@@ -296,6 +298,14 @@ class Stage2(Stage2Recipe):
     @property
     def parts(self) -> list["Stage1 | Stage2"]:
         return [self]
+
+    @property
+    def continued(self) -> "Stage2 | None":
+        """The start, if this run goes on with all of its model. Of any other it takes only the towers."""
+        return self.start if isinstance(self.start, Stage2) and not self.keep_text else None
+
+    def lends_text_to(self, second: Stage2Recipe) -> bool:
+        return (self.text, self.heads.shared_dim) == (second.text, second.heads.shared_dim)
 
     @property
     def keeps_encoder(self) -> bool:
@@ -322,7 +332,7 @@ class Stage2(Stage2Recipe):
             self.loss,
             "encoder frozen" if self.frozen else "encoder trained",
             self.adapt_statistics and "its batch-norm statistics adapt",
-            self.keep_text and "stage 1's text tower",
+            self.keep_text and "its start's text tower",
             self.heads.branch and f"a branch of {self.heads.branch} block(s)",
         ]
         return (f"{self.start}, then " if self.start else "") + _in_words(self, self.target, notes)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+import pandas as pd
 from torch import Tensor
 
 from unireid.data.catalog import Catalog
@@ -89,13 +90,20 @@ class Rehearsal(Stage2Objective):
     """
 
     def setup(self, catalog: Catalog, weight: float = 1.0) -> None:
-        first = self.arm.start
-        if self.arm.frozen or not isinstance(first, Stage1):
+        first = self._first()
+        self.rehearse(catalog.training(first.multi_camera, first.keep_shared), first.batch.size // 2, weight)
+
+    def rehearse(self, table: pd.DataFrame, pictures: int, weight: float) -> None:
+        """Has each step add the identity loss of about so many pictures of `table`."""
+        first = self._first()
+        people = min(max(pictures // first.batch.per_person, 2), table["person"].nunique())
+        first = first.but(batch={"size": people * first.batch.per_person})
+        self.identity, self.identity_weight = Stage1Objective(first, table, None, self.model.image), weight
+
+    def _first(self) -> Stage1:
+        if self.arm.frozen or not isinstance(self.arm.start, Stage1):
             raise UserError("Rehearsal needs a stage 2 that starts from a stage 1, with frozen=False.")
-        half = {"size": max(first.batch.people // 2, 2) * first.batch.per_person}
-        table = catalog.training(first.multi_camera, first.keep_shared)
-        self.identity = Stage1Objective(first.but(batch=half), table, None, self.model.image)
-        self.identity_weight = weight
+        return self.arm.start
 
     def load(self, keys: Iterable[Any], method: str = "__getitem__") -> Iterator[Batch]:
         pairs = super().load(keys := list(keys), method)

@@ -3,7 +3,7 @@
 import math
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +30,14 @@ def train(
     *,
     label: str = "training",
     save_after: float = 0.0,
-    validate: Callable[[int], dict[str, float]] | None = None,
+    validate: Mapping[int, Callable[[], dict[str, float]]] = {},
     workers: int = 0,
     compiled: bool = False,
 ) -> pd.DataFrame:
     """Train to the last step, carrying on from `checkpoint` if there is one. Returns a row per step.
 
     Checkpoints are at least `save_after` seconds apart.
-    `validate` is called after each epoch with its number, and what it returns joins that epoch's last row.
+    `validate` has a function for some numbers of steps. What it returns then joins that step's row.
     """
     arm, steps = objective.arm, len(objective.batches)
     _set_up(objective, workers, compiled)
@@ -59,7 +59,11 @@ def train(
                 pictures = sum(len(labels) for name, labels in batch.items() if name.endswith("person"))
                 progress.unread.append((take_step(objective, optimiser, batch, factor), pictures))
                 bar.update()
-                if (step + 1) % READ_EVERY and step + 1 < steps:
+                done, is_resumable = (
+                    epoch * steps + step + 1,
+                    not (step + 1) % READ_EVERY or step + 1 == steps,
+                )
+                if not (is_resumable or done in validate):
                     continue
                 progress.read()
                 distributed.broadcast_statistics(objective)
@@ -67,8 +71,9 @@ def train(
                     progress.require_finite_weights()
                     if objective.model.text:
                         objective.model.text.steady_neck()
-                    progress.history[-1] |= validate(epoch + 1) if validate else {}
-                if distributed.broadcast(time.monotonic() >= next_save):
+                if done in validate and distributed.is_main():
+                    progress.history[-1] |= validate[done]()
+                if is_resumable and distributed.broadcast(time.monotonic() >= next_save):
                     seconds = progress.save()
                     # A large model saves less often, so that saving takes a twentieth of the time at most.
                     next_save = time.monotonic() + (save_after and max(save_after, 20 * seconds))

@@ -40,9 +40,7 @@ class Stage2Objective(Objective):
 
     @classmethod
     def build(cls, arm: Stage2, catalog: Catalog, start: ReidModel | None) -> Self:
-        """It carries on with all of a stage 2's model, but with only the image tower of a stage 1's."""
-        is_continued = start and isinstance(arm.start, Stage2)
-        model = start if start and is_continued else new_model(arm, start.image if start else None)
+        model = start if start and arm.continued else new_model(arm, start.image if start else None)
         if start and arm.keep_text:
             model.text, model.projection = start.text, start.projection
         return cls(arm, catalog.training(dict.fromkeys(arm.datasets), arm.keep_shared), model)

@@ -4,12 +4,20 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff"],
+    "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff", "two_stages"],
     "circle": ["ToyControls", "toy_animation", "toys"],
-    "conflict": ["conflict_along", "conflict_by_layer", "frontier"],
-    "pictures": ["contact_sheet", "people", "ranked"],
-    "similarity": ["pair_similarities", "similarity_histograms"],
-    "spaces": ["joint_umap", "photo_umap"],
+    "conflict": [
+        "cell_curves",
+        "cosine_test",
+        "drift",
+        "drift_slider",
+        "forgetting",
+        "freezing_map",
+        "frontier",
+        "map_sliders",
+    ],
+    "pictures": ["contact_sheet", "disagreement", "people", "ranked"],
+    "spaces": ["joint_umap", "pair_similarities", "photo_umap", "similarity_histograms"],
 }
 __all__ = [name for names in _MODULES.values() for name in names]
 

@@ -1,6 +1,7 @@
 """Curves, bars and scatter plots of losses and scores."""
 
 from collections.abc import Collection, Mapping
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,48 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from unireid.views.style import BLUE, GREY, WIDTH, arm_colour, panels, styled
+from unireid.views.style import BLUE, GREY, MARKERS, WIDTH, colours_of, panels, styled
 
 OVERLAP = "////"
 BENCHMARK_COLOURS = {"i2i": ("#B5B5B5", "#7A7A7A", "#333333"), "t2i": ("#BCB3E2", "#8072C2", "#45318C")}
+
+
+@styled()
+def two_stages() -> Figure:
+    """The method as a diagram. Blue learns, and grey is frozen."""
+    figure, axes = panels(2, height=2.3)
+    stages = {
+        "Stage 1: learn who is who": (BLUE, "text encoder\n(a side signal)", "identity losses", "IAM loss"),
+        "Stage 2: align text to that space": (
+            GREY,
+            "a new\ntext encoder",
+            "photo queries:\nunchanged",
+            "TAL loss",
+        ),
+    }
+    for panel, (title, (colour, reader, upper, lower)) in zip(axes, stages.items(), strict=True):
+        encoder = "image encoder" + "\n(frozen)" * (colour == GREY)
+        boxes = {
+            (0, 1): "images",
+            (1, 1): encoder,
+            (2, 1): upper,
+            (0, 0): "captions",
+            (1, 0): reader,
+            (2, 0): lower,
+        }
+        drawn = {}
+        for place, words in boxes.items():
+            face = {(1, 1): colour, (1, 0): BLUE}.get(place, "white")
+            frame = {"boxstyle": "round,pad=0.5", "fc": face, "ec": GREY}
+            drawn[place] = panel.text(
+                *place, words, ha="center", va="center", color="w" if face == BLUE else "k", bbox=frame
+            )
+        for start, end in [((x, y), (x + 1, y)) for x in (0, 1) for y in (0, 1)] + [((1, 1), (2, 0))]:
+            ends = {"patchA": drawn[start].get_bbox_patch(), "patchB": drawn[end].get_bbox_patch()}
+            panel.annotate("", end, start, arrowprops={"arrowstyle": "->", **ends})
+        panel.set(title=title, xlim=(-0.4, 2.5), ylim=(-0.5, 1.5))
+        panel.set_axis_off()
+    return figure
 
 
 @styled()
@@ -24,6 +63,9 @@ def losses(terms: pd.DataFrame) -> Figure:
         panel.plot(values, color=GREY, lw=0.6)
         panel.plot(values.rolling(max(len(values) // 20, 1), center=True, min_periods=1).mean(), color=BLUE)
         panel.set(title=name, xlabel="step")
+    tenth = max(len(terms) // 10, 1)
+    fallen = (terms.tail(tenth).mean() < terms.head(tenth).mean()).sum()
+    figure.suptitle(f"{fallen} of the {terms.shape[1]} losses end lower than they began")
     return figure
 
 
@@ -33,21 +75,16 @@ def during_stage2(validation: Mapping[str, pd.DataFrame]) -> Figure:
     titles = {
         "val_i2i": "I2I validation mAP",
         "val_t2i": "T2I validation mAP",
-        "drift": "drift: 1 - cosine with epoch 0",
+        "drift": "drift: 1 - cosine with the start",
     }
     figure, axes = panels(len(titles), sharex=True)
     for panel, (column, title) in zip(axes, titles.items(), strict=True):
-        for number, (arm, curves) in enumerate(validation.items()):
-            marker = "osD^v"[number % 5]
-            panel.plot(
-                curves.reindex(columns=[column])[column],
-                marker=marker,
-                mfc="none",
-                color=arm_colour(arm),
-                label=arm,
-            )
+        for (arm, colour), marker in zip(colours_of(validation).items(), cycle(MARKERS), strict=False):
+            curve = validation[arm].reindex(columns=[column])[column]
+            panel.plot(curve, marker=marker, mfc="none", color=colour, label=arm)
         panel.set(title=title, xlabel="epoch of stage 2")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.suptitle("Only an encoder that drifts can change its photo score")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
@@ -57,6 +94,7 @@ def bars(scores: pd.DataFrame) -> Figure:
     """`Results.map`: a group for each benchmark, and in it a bar for each arm."""
     figure = Figure(figsize=(WIDTH, 3.4), layout="constrained")
     _by_benchmark(figure.subplots(), scores)
+    figure.suptitle(_leaders(scores))
     return figure
 
 
@@ -75,6 +113,7 @@ def bars_both_ways(scores: pd.DataFrame, per_target: Collection[str] = ()) -> Fi
     _by_benchmark(right, scores, numbers=False)
     for axes in (left, right):
         axes.tick_params(axis="x", labelrotation=90, labelsize=8)
+    figure.suptitle(_leaders(scores))
     return figure
 
 
@@ -82,11 +121,13 @@ def bars_both_ways(scores: pd.DataFrame, per_target: Collection[str] = ()) -> Fi
 def tradeoff(averages: pd.DataFrame) -> Figure:
     """`Results.averages`. An arm that answers only one kind of query is a line."""
     figure, (axes,) = panels(1, height=3.8)
-    for number, (arm, (i2i, t2i)) in enumerate(averages.reindex(columns=["i2i", "t2i"]).iterrows()):
+    for (arm, colour), marker in zip(colours_of(averages.index).items(), cycle(MARKERS), strict=False):
+        i2i, t2i = averages.reindex(columns=["i2i", "t2i"]).loc[arm]
         if np.isnan(t2i):
-            axes.axvline(i2i, ls="--", color=arm_colour(str(arm)), label=f"{arm} (photo queries only)")
+            axes.axvline(i2i, ls="--", color=colour, label=f"{arm} (photo queries only)")
         else:
-            axes.scatter(i2i, t2i, s=70, color=arm_colour(str(arm)), marker="osD^v"[number % 5], label=arm)
+            axes.scatter(i2i, t2i, s=70, color=colour, marker=marker, label=arm)
+    axes.set_title("A model that serves both kinds of query lies to the upper right")
     axes.set(xlabel="I2I mAP", ylabel="T2I mAP")
     axes.margins(0.2)
     figure.set_figwidth(7.5)
@@ -94,10 +135,18 @@ def tradeoff(averages: pd.DataFrame) -> Figure:
     return figure
 
 
+def _leaders(scores: pd.DataFrame) -> str:
+    means = scores.pivot_table("value", "arm", "task")
+    spans = (
+        f"{means[task].idxmax()} in {task.upper()}, within {np.ptp(means[task].dropna()):.1f} mAP of the last"
+        for task in means
+    )
+    return f"The best arm on average is {'; and '.join(spans)}"
+
+
 def _by_benchmark(axes: Axes, scores: pd.DataFrame, numbers: bool = True) -> None:
     rows = scores.assign(group=scores["benchmark"] + "\n" + scores["task"].str.upper(), bar=scores["arm"])
-    colours = {arm: arm_colour(arm) for arm in scores["arm"].unique()}
-    _grouped(axes, rows.sort_values("task", kind="stable"), colours, numbers)
+    _grouped(axes, rows.sort_values("task", kind="stable"), colours_of(scores["arm"]), numbers)
 
 
 def _grouped(axes: Axes, rows: pd.DataFrame, colours: Mapping[str, str], numbers: bool) -> None:

@@ -1,6 +1,7 @@
 """Figures and tables, displayed in a notebook and saved, each with the data that made it."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from html import escape
 from pathlib import Path
@@ -38,8 +39,11 @@ def table(rows: pd.DataFrame, caption: str, source: str) -> None:
     _display({"text/html": as_html(rows, caption, source), "text/plain": f"{plain}\n{caption} ({source})"})
 
 
-def text(message: str) -> None:
-    _display({"text/html": _as_text(f"<p>{escape(message)}</p>"), "text/plain": message})
+def paragraphs(texts: Iterable[str]) -> None:
+    """Plain text, in which backticks mark the name of an arm."""
+    texts = list(filter(None, texts))
+    html = "".join(f"<p>{re.sub('`(.*?)`', _as_code, escape(each))}</p>" for each in texts)
+    _display({"text/html": _as_text(html), "text/plain": "\n\n".join(texts)})
 
 
 def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
@@ -73,6 +77,10 @@ def _display(forms: dict[str, Any], metadata: dict[str, Any] | None = None) -> N
         display(forms, metadata=metadata, raw=True)
     else:
         print(forms["text/plain"])
+
+
+def _as_code(name: re.Match[str]) -> str:
+    return f"<code>{name[1]}</code>"
 
 
 def _caption(caption: str, source: str) -> str:

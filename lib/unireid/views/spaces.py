@@ -1,4 +1,4 @@
-"""UMAPs of embedding spaces. A layout illustrates; no score or claim rests on one."""
+"""Embedding spaces, as UMAPs and as histograms of cosines. No score or claim rests on a layout."""
 
 import warnings
 from collections.abc import Mapping
@@ -16,9 +16,11 @@ from torch.nn.functional import normalize
 
 from unireid.data.benchmarks import Benchmark
 from unireid.models.model import ReidModel
-from unireid.views.style import DISTINCT, GREY, MORE, panels, styled
+from unireid.views.pictures import thumbnail_at
+from unireid.views.style import BLUE, DISTINCT, GREY, ORANGE, panels, styled
 
-MARKERS = "os^Dv"
+COLOURED = 4  # people
+KINDS = [f"{person} person, {camera} camera" for person in ("same", "other") for camera in ("same", "other")]
 
 
 def nearest(rows: Tensor, among: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -47,54 +49,78 @@ def layout(rows: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
 
 @styled()
 def joint_umap(models: Mapping[str, ReidModel], benchmark: Benchmark, people: int = 40) -> Figure:
-    """Pictures and captions in one layout for each model, with eight people in colour."""
+    """Pictures and captions in one layout for each model, with a few people in colour."""
     pictures = some_people(benchmark.gallery, people)
-    captions = benchmark.query[benchmark.query["person"].isin(pictures["person"])].groupby("person").head(8)
-    coloured = pictures["person"].unique()[: len(DISTINCT)]
-    figure, axes = panels(len(models))
+    captions = benchmark.query[benchmark.query["person"].isin(pictures["person"])].groupby("person").head(4)
+    figure, axes = panels(len(models), columns=3, height=3.8)
     for panel, (name, model) in zip(axes, models.items(), strict=True):
         rows = [model.embed_images(pictures["path"], "t2i"), model.embed_texts(captions["caption"])]
         points = np.split(layout(np.concatenate(rows)), [len(pictures)])
-        for places, table, marker in zip(points, (pictures, captions), "ox", strict=True):
-            _by_person(panel, places, table["person"], coloured, marker)
-        panel.set(title=name, xticks=[], yticks=[])
+        _by_person(panel, points[1], captions, pictures, "x")
+        _by_person(panel, points[0], pictures, pictures, "o")
+        panel.set_title(f"{name}: {_nearest_is_own(rows[1] @ rows[0].T, captions, pictures):.0%}")
     keys = [Line2D([], [], marker=marker, ls="", color="#555555") for marker in "ox"]
-    title = f"{benchmark.name}: {pictures['person'].nunique()} test people, {len(coloured)} in colour"
-    figure.legend(keys, ["picture", "caption"], title=title, loc="outside lower center", ncols=2)
+    figure.legend(keys, ["picture", "caption"], loc="outside lower center", ncols=2)
+    figure.suptitle(
+        f"How often a caption's nearest picture shows its person, among {pictures['person'].nunique()} people"
+    )
     return figure
 
 
 @styled()
 def photo_umap(models: Mapping[str, ReidModel], benchmark: Benchmark, people: int = 40) -> Figure:
-    """Each model's layout of photos twice: coloured by person, and below by camera."""
+    """Each model's layout of photos, with a few people in colour."""
     gallery = benchmark.gallery
-    pictures = some_people(gallery[gallery["person"].isin(benchmark.query["person"])], people)
-    coloured, colours = pictures["person"].unique()[: len(DISTINCT)], DISTINCT + MORE
-    figure, axes = panels(2 * len(models), columns=len(models), height=min(2.8, 11 / len(models)))
-    for above, below, (name, model) in zip(axes, axes[len(models) :], models.items(), strict=False):
-        points = layout(model.embed_images(pictures["path"]))
-        _by_person(above, points, pictures["person"], coloured, "o")
-        for number, (camera, rows) in enumerate(pictures.groupby("camera", dropna=False).indices.items()):
-            marker = MARKERS[number % len(MARKERS)]
-            below.scatter(
-                points[rows, 0],
-                points[rows, 1],
-                s=12,
-                color=colours[number % len(colours)],
-                marker=marker,
-                lw=0,
-                label=str(camera),
-            )
-        above.set(title=name, xticks=[], yticks=[])
-        below.set(xticks=[], yticks=[])
-    axes[0].set_ylabel(f"by person ({len(coloured)} of {pictures['person'].nunique()} in colour)")
-    axes[len(models)].set_ylabel("by camera")
-    figure.legend(
-        *below.get_legend_handles_labels(),
-        title=f"cameras of {benchmark.name}",
-        loc="outside lower center",
-        ncols=8,
+    pictures = some_people(
+        pd.concat([benchmark.query, gallery[gallery["person"].isin(benchmark.query["person"])]]), people
     )
+    pictures = pictures.drop_duplicates("path")
+    figure, axes = panels(len(models), columns=3, height=3.8)
+    for panel, (name, model) in zip(axes, models.items(), strict=True):
+        rows = model.embed_images(pictures["path"])
+        _by_person(panel, layout(rows), pictures, pictures, "o")
+        panel.set_title(
+            f"{name}: {_nearest_is_own(rows @ rows.T - 2 * np.eye(len(rows)), pictures, pictures):.0%}"
+        )
+    figure.suptitle(
+        f"How often a photo's nearest photo shows its person, among {pictures['person'].nunique()} people"
+    )
+    return figure
+
+
+def pair_similarities(
+    models: Mapping[str, ReidModel], benchmark: Benchmark, people: int = 100
+) -> pd.DataFrame:
+    """A row for each model and pair of test pictures: `arm`, `pair` (one of KINDS) and `cosine`."""
+    table = pd.concat([benchmark.query, benchmark.gallery])
+    pictures = some_people(table[table["person"].isin(benchmark.query["person"])], people, pictures=8)
+    first, second = np.triu_indices(len(pictures), 1)
+    person, camera = (pd.factorize(pictures[column])[0] for column in ("person", "camera"))
+    kind = pd.Categorical.from_codes(
+        2 * (person[first] != person[second]) + (camera[first] != camera[second]), KINDS
+    )
+    embedded = {name: model.embed_images(pictures["path"]) for name, model in models.items()}
+    return pd.concat(
+        pd.DataFrame({"arm": name, "pair": kind, "cosine": (rows @ rows.T)[first, second]})
+        for name, rows in embedded.items()
+    )
+
+
+@styled()
+def similarity_histograms(pairs: pd.DataFrame) -> Figure:
+    figure, axes = panels(pairs["arm"].nunique(), columns=3, height=2.2, sharex=True)
+    edges = np.linspace(pairs["cosine"].min() - 0.01, 1.001, 36)
+    for panel, (arm, rows) in zip(axes, pairs.groupby("arm", sort=False), strict=True):
+        for kind, cosines in rows.groupby("pair")["cosine"]:
+            colour = BLUE if str(kind).startswith("same") else ORANGE
+            line, density = (
+                "--" if "same camera" in str(kind) else "-",
+                np.histogram(cosines, edges, density=True)[0],
+            )
+            panel.plot((edges[1:] + edges[:-1]) / 2, density, line, color=colour, label=kind)
+        panel.set(title=arm, xlabel="cosine", yticks=[])
+    figure.suptitle("A photo query is hard where the blue curves overlap the orange ones")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 
@@ -107,9 +133,22 @@ def some_people(table: pd.DataFrame, count: int, pictures: int = 12) -> pd.DataF
     )
 
 
-def _by_person(axes: Axes, points: np.ndarray, person: pd.Series, coloured: np.ndarray, marker: str) -> None:
-    x, y = points[~person.isin(coloured).to_numpy()].T
-    axes.scatter(x, y, s=9, color=GREY, marker=marker, lw=0.6, alpha=0.7)
-    for someone, colour in zip(coloured, DISTINCT, strict=False):
-        x, y = points[(person == someone).to_numpy()].T
-        axes.scatter(x, y, s=22, color=colour, marker=marker, lw=1.2, zorder=2)
+def _nearest_is_own(cosines: np.ndarray, queries: pd.DataFrame, pictures: pd.DataFrame) -> float:
+    """In the full space, and not on the plane."""
+    return float(
+        np.mean(pictures["person"].to_numpy()[cosines.argmax(axis=1)] == queries["person"].to_numpy())
+    )
+
+
+def _by_person(
+    axes: Axes, points: np.ndarray, rows: pd.DataFrame, pictures: pd.DataFrame, marker: str
+) -> None:
+    """The first people of `pictures` are in colour, and each has a thumbnail."""
+    axes.scatter(*points.T, s=10, color=GREY, marker=marker, lw=0.7, alpha=0.6)
+    for person, colour in zip(pictures["person"].unique(), DISTINCT[:COLOURED], strict=False):
+        own = np.flatnonzero(rows["person"] == person)
+        axes.scatter(*points[own].T, s=36, color=colour, marker=marker, lw=1.6, zorder=4)
+        if rows is pictures:
+            thumbnail_at(axes, rows["path"].iloc[own[0]], points[own[0]], colour, beside=True)
+    axes.set(xticks=[], yticks=[])
+    axes.margins(0.18)

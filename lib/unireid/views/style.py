@@ -1,7 +1,8 @@
 """The one look of all figures, in Okabe and Ito's and Paul Tol's colours for colour-blind readers."""
 
 import math
-import zlib
+from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -23,37 +24,7 @@ INDIGO, WINE, OLIVE, PURPLE, TEAL, SAND = MORE = (
     "#DDCC77",
 )
 GREY = "#BBBBBB"
-
-# There are more arms than distinct colours, so arms that never share a figure may share a colour.
-ARM_COLOURS = {
-    "two_stage": BLUE,
-    "base": BLUE,
-    "two_stage_large": INDIGO,
-    "two_stage_untuned": SKY,
-    "unfrozen": PINK,
-    "rde": RED,
-    "rde_large": WINE,
-    "rde_large_frozen": ORANGE,
-    "rde_untuned": SAND,
-    "dynamix": GREEN,
-    "i2i_only": GREEN,
-    "text_off": OLIVE,
-    "retext": PURPLE,
-    "joint": BLACK,
-    "iam_iam": SKY,
-    "tal_tal": ORANGE,
-    "tal_iam": SAND,
-    "pair_only": TEAL,
-    "text_domain": ORANGE,
-    "text_domain_large": WINE,
-    "text_domain_clean": SAND,
-    "image_domain": TEAL,
-    "frozen": BLUE,
-    "separate": OLIVE,
-    "pcgrad": ORANGE,
-    "distilled": RED,
-    "branch": GREEN,
-}
+MARKERS = "osD^v"
 
 STYLE: Any = {
     **sns.axes_style("ticks"),
@@ -73,8 +44,9 @@ def styled() -> Any:
     return mpl.rc_context(STYLE)
 
 
-def arm_colour(arm: str) -> str:
-    return ARM_COLOURS.get(arm) or MORE[zlib.crc32(arm.encode()) % len(MORE)]
+def colours_of(names: Iterable[str]) -> dict[str, str]:
+    """In the order in which the names first come."""
+    return dict(zip(dict.fromkeys(names), cycle([*DISTINCT, *MORE]), strict=False))
 
 
 def panels(count: int, columns: int = 4, height: float = 2.8, **options: Any) -> tuple[Figure, list[Axes]]:

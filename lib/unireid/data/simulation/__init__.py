@@ -41,7 +41,7 @@ class SimulatedSet(Settings):
     noise: Share = (
         0.0  # a tracker's faults: the share of people split in two, and twice that of stray pictures
     )
-    change: Share | None = None  # in place of the world's. Such sets are the stops of its dial
+    change: Share | None = None  # in place of the world's
     val: NonNegativeInt = 0  # people
     test: NonNegativeInt = 0  # people; without captions their pictures form a query and a gallery
 
@@ -58,11 +58,6 @@ class World(Settings):
         if unknown := {site for spec in self.sets.values() for site in spec.people} - set(self.sites):
             raise ValueError(f"there is no site {', '.join(sorted(unknown))}")
         return self
-
-    @property
-    def dial(self) -> dict[str, float]:
-        """By set, how much appearance changes in it."""
-        return {name: spec.change for name, spec in self.sets.items() if spec.change is not None}
 
     def folder(self, name: str, parent: Path) -> Path:
         sites = {site: self.sites[site].model_dump() for site in self.sets[name].people}
@@ -85,12 +80,12 @@ class World(Settings):
         people = [(site, spec.first + n) for site in sorted(spec.people) for n in range(spec.people[site])]
         cameras = {site: self._cameras(site) for site in spec.people}
         last_seen: dict[tuple[str, int], tuple[Person, np.ndarray]] = {}
-        stream = "dial" if name in self.dial else name  # Its stops share their split and cameras.
-        places = self._rng(stream, "split").permutation(len(people))
+        change = self.change if spec.change is None else spec.change
+        places = self._rng(name, "split").permutation(len(people))
         for (site, number), place in zip(
             tqdm(people, f"drawing {name}", unit="person", mininterval=2), places, strict=True
         ):
-            rng = self._rng(stream, site, number)
+            rng = self._rng(name, site, number)
             seen_by = rng.permutation(len(cameras[site]))[: spec.cameras]
             split = "test" if place < spec.test else "val" if place < spec.test + spec.val else "train"
             broken_from = spec.pictures // 2 if rng.random() < spec.noise else spec.pictures
@@ -100,7 +95,7 @@ class World(Settings):
                 person, habit = own
                 if rng.random() < spec.noise / 2:  # The tracker jumps to the one who passed before.
                     person, habit = last_seen.get((site, camera), own)
-                look = invent_look(person, habit, self.dial.get(name, self.change), rng)
+                look = invent_look(person, habit, change, rng)
                 row = {
                     "path": f"{place:05d}_{picture:02d}.jpg",
                     "identity": f"{site}/{number}{'b' * (picture >= broken_from)}",
