@@ -9,10 +9,10 @@ import tracemalloc
 
 import pandas as pd
 import pytest
+from conftest import put_captions
 from PIL import Image
 from unireid.data.pictures import read_picture
 
-from conftest import put_captions
 from unireid import UserError, cli, limits
 from unireid.data import read_dataset
 from unireid.speed import inputs

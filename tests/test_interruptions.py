@@ -6,9 +6,9 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from conftest import KINDS, arm_of, same_weights
 from unireid.training.store import STORE_FILE, FeatureStore
 
-from conftest import KINDS, arm_of, same_weights
 from unireid import UserError
 from unireid.training import loop
 from unireid.training.loop import train

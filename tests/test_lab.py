@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import same_weights
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from unireid.shelf import chosen_notebooks
 
-from conftest import same_weights
 from unireid import UserError, views
 from unireid.lab import Toy, check, gradients, spaces
 from unireid.lab.toy import LOSSES

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import put_pictures
 from hypothesis import given
 from hypothesis import strategies as st
 from unireid.study.sheets import read_csv, write_csv
 
 import unireid
-from conftest import put_pictures
 from unireid import UserError
 from unireid.cli import main
 from unireid.data import read_dataset

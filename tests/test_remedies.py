@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from conftest import CNN, VIT, same_weights
 from unireid.data.pictures import read_pictures
 
 import unireid
-from conftest import CNN, VIT, same_weights
 from unireid import UserError
 from unireid.search import build_index, open_index
 from unireid.study import serving_costs

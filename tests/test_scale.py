@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+from conftest import KINDS, VIT, arm_of, put_captions, put_pictures, same_weights
 from hypothesis import given
 from hypothesis import strategies as st
 from unireid.data.shared import Decoded
 from unireid.training.loader import on_device
 
-from conftest import KINDS, VIT, arm_of, put_captions, put_pictures, same_weights
 from unireid import UserError, metrics
 from unireid.cli import main
 from unireid.data import catalog, index

@@ -54,14 +54,15 @@ def trajectories(run: Run, data: Catalog) -> tuple[pd.DataFrame, dict[int, np.nd
 
 
 def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
-    """What `forgetting` and `kept` found. The first arm is the reference, and the second the one in question."""
+    """What `forgetting` and `kept` found for the second arm, with the first as its reference."""
     ends = curves.groupby("arm", sort=False)[["i2i", "t2i"]].last()
     (reference, arm, *controls), gains = ends.index, ends - ends.iloc[0]
     i2i, t2i = gains.loc[arm]
     outcome = "make the encoder forget identity" if i2i < -1 else "do photo queries no clear harm"
     said = [
-        f"On the validation people, `{arm}` ends {i2i:+.1f} I2I and {t2i:+.1f} T2I mAP from `{reference}`, so here captions {outcome}."
+        f"On the validation people, `{arm}` ends {i2i:+.1f} I2I and {t2i:+.1f} T2I mAP from `{reference}`."
     ]
+    said += [f"So here captions {outcome}."]
     said += [f"The control `{name}` ends {gains.loc[name, 'i2i']:+.1f} I2I mAP from it." for name in controls]
     for column, what in PROBES.items() if probed is not None else ():
         if len(own := probed.loc[probed["arm"] == arm, column].dropna()):  # type: ignore[union-attr, index]
