@@ -5,12 +5,6 @@ import shutil
 import pandas as pd
 import pytest
 from hypothesis import settings
-<<<<<<< HEAD
-from PIL import Image
-from unireid.training.building import build_objective
-
-from unireid.study import Study
-=======
 
 from tests.helpers import (
     COLUMNS,
@@ -24,7 +18,6 @@ from tests.helpers import (
     saved_csv,
     smoke_study,
 )
->>>>>>> main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -3,16 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from unireid.speed.scoring import generated
 
 import unireid
 from tests.helpers import KINDS, arm_of
 from tests.training.test_distributed import assert_same_update, updates, updates_of_two
 from unireid.metrics import evaluate
-<<<<<<< HEAD
-=======
 from unireid.speed import generated
->>>>>>> main
 from unireid.training.loop import take_step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -6,7 +6,6 @@ import warnings
 
 import pytest
 from PIL import Image
-from unireid.errors import UserError
 
 import unireid
 from tests.helpers import HOSTILE, put_pictures

@@ -7,15 +7,9 @@ import shutil
 import nbformat
 import pandas as pd
 import pytest
-from unireid.study.kernel import Kernel
 
-<<<<<<< HEAD:tests/test_notebooks.py
-from unireid.cli import main
-from unireid.study import runner, side_by_side
-=======
 from tests.helpers import run_study
 from unireid.batch import runner
->>>>>>> main:tests/batch/test_notebooks.py
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("notebooks")]
 NOTEBOOKS = runner.chosen_notebooks([])
@@ -70,9 +64,13 @@ def test_each_notebook_leaves_scores_tables_and_a_umap(finished, notebook):
 def test_every_arm_of_the_lab_is_scored_on_notebook_00s_benchmarks(finished):
     rows = pd.read_csv(finished / "results.csv", dtype={"notebook": str})
     places = rows.groupby(["notebook", "arm"]).apply(lambda own: set(own["task"] + own["benchmark"]))
-    assert {"frozen", "unfrozen", "separate", "pcgrad", "averaged", "cold_branch", "chosen"} < set(places["08"].index)
+    assert {"frozen", "unfrozen", "separate", "pcgrad", "averaged", "cold_branch", "chosen"} < set(
+        places["08"].index
+    )
     assert all(own == places["00", "two_stage"] for own in places["08"])
-    assert all((finished / f"figures/{name}.png").exists() for name in ("02_forgetting", "08_forgetting", "08_map"))
+    assert all(
+        (finished / f"figures/{name}.png").exists() for name in ("02_forgetting", "08_forgetting", "08_map")
+    )
     assert (finished / "model_chosen/model.json").exists()
 
 
@@ -88,8 +86,15 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     assert card.query("verdict == 'not tested'")["id"].str.contains("lab").all()  # smoke has no warm start
     assert "Trained on some of the test people" in card.set_index("id").loc["4.6a", "note"]
     page = (finished / "report.html").read_text()
-    assert page.index("mean nothing") < page.index('id="tally"') < page.index("<img") < page.index('id="scorecard"')
-    assert page.count("What we found") == page.count("The limit. ") == 9 and "<math" in page and "$$" not in page
+    assert (
+        page.index("mean nothing")
+        < page.index('id="tally"')
+        < page.index("<img")
+        < page.index('id="scorecard"')
+    )
+    assert (
+        page.count("What we found") == page.count("The limit. ") == 9 and "<math" in page and "$$" not in page
+    )
     assert "&amp;#x27;" not in page and page.count("<section") == len(NOTEBOOKS)
     assert page.count("<img") == 1 + len(list(finished.glob("figures/*.png")))
     assert not re.search(r'(src|href)="(?!data:|#)|<script', page)

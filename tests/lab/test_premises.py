@@ -2,17 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-<<<<<<< HEAD:tests/test_premises.py
-from unireid.data.pictures import read_pictures
-from unireid.data.simulation.captions import describe
-from unireid.data.simulation.world import DRAWING
-from unireid.study.premises import look_alike_share, times_chance, visibility
-
-from unireid.data.simulation.people import Look, invent_person
-=======
 
 from unireid.lab.premises import look_alike_share, times_chance, visibility
->>>>>>> main:tests/lab/test_premises.py
 from unireid.lab.probes import look_alike_accuracy
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ModelSpec

@@ -8,21 +8,13 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from unireid.data.pictures import read_picture
-from unireid.models.features import NOT_A_CANDIDATE, Features
 
 import unireid
 from tests.helpers import CLIP, VIT, golden
 from unireid import UserError
-<<<<<<< HEAD:tests/test_models.py
-from unireid.data.augment import PAD, TextAugmentation
-from unireid.models.clip import ClipImage, ClipText, resize_positions
-from unireid.models.heads import TokenHead
-=======
 from unireid.data.augment import PAD
 from unireid.data.simulation.people import Look, describe, invent_person
 from unireid.models.clip import ClipImage, ClipText, resize_positions
->>>>>>> main:tests/models/test_towers.py
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.models.storage import save

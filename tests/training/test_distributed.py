@@ -6,19 +6,12 @@ import socket
 
 import pytest
 import torch
-from unireid.training.building import build_objective
-from unireid.training.team import Team, joining
 
 from tests.helpers import KINDS, arm_of, objective_of, smoke_study
 from tests.processes import FORKED, forks, started
 from unireid.cli import main
-<<<<<<< HEAD:tests/test_team.py
-from unireid.study import Study, runs
-from unireid.training.loop import take_step
-=======
 from unireid.training.loop import take_step
 from unireid.utils.distributed import Shard, process_group, rank, sync_batch_norm
->>>>>>> main:tests/training/test_distributed.py
 
 
 def updates(out, device):

@@ -1,17 +1,10 @@
 import numpy as np
 import torch
 from torch.nn.functional import normalize
-<<<<<<< HEAD:tests/test_dynamix.py
-from unireid.training.building import build_objective
-from unireid.training.tracks import DROPPED, medium_partners, moved_centroids, plan_partners, relabelled
-=======
 
 from tests.helpers import objective_of
 from unireid.training.arms import DynaMix
 from unireid.training.dynamix import DROPPED, medium_partners, moved_centroids, plan_partners, relabelled
->>>>>>> main:tests/training/test_dynamix.py
-
-from unireid.training.arms import DynaMix
 
 AXES = torch.eye(4)
 

@@ -3,17 +3,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-<<<<<<< HEAD:tests/test_training.py
-from unireid.data.pictures import read_pictures
-from unireid.errors import DivergedError
-from unireid.study.scoring import score
-from unireid.training.division import clean_pairs
-
-from conftest import CNN, arm_of, golden, same_weights
-from unireid.study.profiles import load_profile
-from unireid.training.arms import Stage2Recipe, Weights
-from unireid.training.loop import train
-=======
 
 import unireid
 from tests.helpers import CNN, VIT, golden, same_weights
@@ -73,7 +62,6 @@ def test_stage_2_can_carry_on_with_stage_1s_text_tower(shared_study, build):
     assert same_weights(warm, taught) and not same_weights(cold, taught)
     with pytest.raises(UserError, match="keep_text"):
         shared_study.stage2(shared_study.dynamix(), keep_text=True)
->>>>>>> main:tests/training/test_stage2.py
 
 
 def test_schedule_and_rates_are_rdes(shared_study, build):

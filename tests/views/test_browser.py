@@ -6,7 +6,6 @@ import nbformat
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from unireid.shelf import chosen_notebooks
 
 import unireid
 from tests.helpers import HOSTILE

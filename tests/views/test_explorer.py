@@ -11,19 +11,12 @@ import pytest
 import torch
 from scipy.io import savemat
 from torch.nn.functional import normalize
-from unireid.data.pictures import read_picture, read_pictures
-from unireid.errors import UserError
-from unireid.study.scoring import score
 
 from tests.helpers import HOSTILE_NAME
 from unireid import UserError
 from unireid.data.attributes import MARKET_FIELDS, attributes
-<<<<<<< HEAD:tests/test_explorer.py
-from unireid.speed import explorer as speed
-=======
 from unireid.data.images import read_image, read_images
 from unireid.evaluation import score
->>>>>>> main:tests/views/test_explorer.py
 from unireid.views.explorer import colours, layouts, scene
 from unireid.views.explorer.kept import kept_patches, kept_words
 
