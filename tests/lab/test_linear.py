@@ -26,6 +26,6 @@ def test_the_map_sees_both_signs_where_the_cosine_sees_neither():
     )
 
 
-def test_the_rule_parts_the_cells_by_their_sign():
+def test_the_rule_names_the_level_above_which_freezing_never_hurt():
     cells = pd.DataFrame({"transfer": [0.5, 0.6, 0.8, 0.9, 1], "i2i": [-9, -5, 4, -1, 8]})
-    assert linear.rule(cells) == pytest.approx((0.7, 0.8))
+    assert linear.rule(cells) == pytest.approx((0.9, 0.75))

@@ -1,12 +1,14 @@
 """A world of vectors, in which both encoders are one matrix. It is quick enough to map when freezing pays.
 
-Each seed is a world of its own, and all seeds train at once: the first axis of every tensor is the seed.
+Each seed is a world of its own. Many train at once: the first axis of every tensor is the seed, repeated for
+each gap and arm in stage 2.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import cos, pi, sin
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,13 +53,13 @@ def sweep(
         for share, strength in product(unnamed, passing):
             torch.manual_seed(0)
             world = World(share, strength, seeds)
-            encoder = stage1(world.draw(PEOPLE, gap=0))
-            home = scores(world.draw(TESTED, gap=0), encoder)["i2i"]
-            for turn, frozen in product(gap, (True, False)):
-                torch.manual_seed(1)  # The same people and batches at every gap, and in both arms.
-                curves = stage2(world.draw(PEOPLE, turn), world.draw(TESTED, turn), encoder, frozen)
-                cell = {"unnamed": share, "passing": strength, "gap": turn, "frozen": frozen}
-                tables += [pd.DataFrame(cell | {"seed": range(seeds), "home": home} | row) for row in curves]
+            encoder = stage1(world.draw(PEOPLE, 0))
+            home = scores(world.draw(TESTED, 0), encoder)["i2i"]
+            arms = pd.DataFrame(product(gap, (True, False), range(seeds)), columns=["gap", "frozen", "seed"])
+            arms = arms.assign(unnamed=share, passing=strength, home=home.numpy()[arms["seed"]])
+            train, test = (world.draw(people, *np.repeat(gap, 2)) for people in (PEOPLE, TESTED))
+            start, frozen = encoder.repeat(2 * len(gap), 1, 1), torch.tensor(arms["frozen"].tolist())
+            tables += [arms.assign(**row) for row in stage2(train, test, start, frozen, seeds)]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -74,19 +76,19 @@ class World:
         self.home, self.away = (directions(CAMERA) / CAMERA**0.5 for _ in range(2))
         self.seeds, self.has_things = seeds, passing > 0
 
-    def draw(self, people: int, gap: float) -> Sample:
+    def draw(self, people: int, *gaps: float) -> Sample:
+        """The same people and noise for each gap in turn."""
         shape = (self.seeds, people, EACH)
         traits = one_hot(torch.multinomial(VALUES, self.seeds * people * TRAITS, True), len(VALUES))
         traits = traits.view(self.seeds, people, 1, -1).expand(*shape, -1).float()
         cues = torch.randn(self.seeds, people, 1, CUES).expand(*shape, -1)
         things = (torch.rand(*shape, THINGS) < PRESENT).float() * self.has_things
-        camera = cos(gap * pi / 2) * self.home + sin(gap * pi / 2) * self.away
-        amounts = [traits - VALUES.repeat(TRAITS), cues, things - PRESENT, torch.randn(*shape, CAMERA)]
-        pictures = (
-            torch.cat(amounts, -1) @ torch.cat([self.named, self.cues, self.things, camera], 1)[:, None]
-        )
-        captions = torch.cat([traits, things], -1) * (torch.rand(*shape, WORDS) < MENTIONED)
-        return Sample(pictures + NOISE * torch.randn_like(pictures), captions)
+        person = (traits - VALUES.repeat(TRAITS)) @ self.named[:, None] + cues @ self.cues[:, None]
+        rest = person + (things - PRESENT) @ self.things[:, None] + NOISE * torch.randn_like(person)
+        cameras = [cos(gap * pi / 2) * self.home + sin(gap * pi / 2) * self.away for gap in gaps]
+        amounts, mentioned = torch.randn(*shape, CAMERA), torch.rand(*shape, WORDS) < MENTIONED
+        captions = (torch.cat([traits, things], -1) * mentioned).repeat(len(gaps), 1, 1, 1)
+        return Sample(torch.cat([rest + amounts @ camera[:, None] for camera in cameras]), captions)
 
 
 def stage1(train: Sample) -> Tensor:
@@ -96,17 +98,17 @@ def stage1(train: Sample) -> Tensor:
     return encoder.detach()
 
 
-def stage2(train: Sample, test: Sample, start: Tensor, frozen: bool) -> Iterator[dict[str, Tensor | int]]:
-    encoder = start.clone().requires_grad_(not frozen)
-    reader = (torch.randn(len(start), WORDS, DIM) / WORDS**0.5).requires_grad_()
-    learning = [reader] if frozen else [reader, encoder]
-    for step in _steps(learning, lambda: caption_loss(train, encoder, reader), STAGE2_STEPS):
+def stage2(
+    train: Sample, test: Sample, start: Tensor, frozen: Tensor, seeds: int
+) -> Iterator[dict[str, Any]]:
+    """`frozen` says which of the encoders get no gradient. Every arm has the same batches and text start."""
+    encoder = start.clone().requires_grad_()
+    encoder.register_hook(lambda gradient: gradient * ~frozen[:, None, None])
+    reader = (torch.randn(seeds, WORDS, DIM) / WORDS**0.5).repeat(len(start) // seeds, 1, 1).requires_grad_()
+    for step in _steps([reader, encoder], lambda: caption_loss(train, encoder, reader), STAGE2_STEPS):
         if step % (STAGE2_STEPS // MOMENTS) == 0:
-            yield {
-                "step": step,
-                "cosine": gradient_cosine(train, encoder, reader),
-                **scores(test, encoder, reader),
-            }
+            found = scores(test, encoder, reader) | {"cosine": gradient_cosine(train, encoder, reader)}
+            yield {"step": step} | {name: values.numpy() for name, values in found.items()}
 
 
 def identity_loss(train: Sample, encoder: Tensor) -> Tensor:
@@ -176,7 +178,7 @@ def cells(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def rule(found: pd.DataFrame) -> tuple[float, float]:
-    """The `transfer` above which to freeze that is right in the most of these cells, and in what share."""
-    levels = found["transfer"].sort_values().rolling(2).mean().dropna()
-    shares = [((found["transfer"] > level) == (found["i2i"] > 0)).mean() for level in levels]
-    return float(levels.iloc[int(np.argmax(shares))]), float(max(shares))
+    """The `transfer` above which freezing helped in every cell, and the share of the others where it hurt."""
+    hurt = found["i2i"] < 0
+    level = found.loc[hurt, "transfer"].max() if hurt.any() else 0.0
+    return float(level), float(hurt[found["transfer"] <= level].mean())

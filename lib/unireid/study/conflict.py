@@ -63,7 +63,9 @@ def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
         f"On the validation people, `{arm}` ends {i2i:+.1f} I2I and {t2i:+.1f} T2I mAP from `{reference}`."
     ]
     said += [f"So here captions {outcome}."]
-    said += [f"The control `{name}` ends {gains.loc[name, 'i2i']:+.1f} I2I mAP from it." for name in controls]
+    said += [
+        f"For the control `{name}`, the I2I difference is {gains.loc[name, 'i2i']:+.1f}." for name in controls
+    ]
     for column, what in PROBES.items() if probed is not None else ():
         if len(own := probed.loc[probed["arm"] == arm, column].dropna()):  # type: ignore[union-attr, index]
             said.append(
@@ -72,22 +74,16 @@ def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
     return " ".join(said)
 
 
-def checked(unfrozen: Mapping[str, Run], data: Catalog, level: float) -> pd.DataFrame:
-    """The rule to freeze above a `level` of transfer, on runs by target. The first has stage 1's cameras."""
+def checked(unfrozen: Mapping[str, Run], data: Catalog) -> pd.DataFrame:
+    """Each target's I2I mAP before and after its unfrozen run. The first target has stage 1's cameras."""
     rows = {}
     for name, run in unfrozen.items():
         pictures = data.rows(name, "val")
         photos = Benchmark(name, "i2i", "val", pictures, pictures, ())
         rows[name] = [score(each.model, photos)["map"] for each in (run.chain[0], run)]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["frozen", "unfrozen"]).rename_axis("target")
-    transfer = table["frozen"] / table["frozen"][:1].sum()
-    return table.assign(
-        **{
-            "transfer, %": 100 * transfer,
-            "the rule says": np.where(transfer > level, "freeze", "unfreeze"),
-            "the rule was right": (transfer > level) == (table["frozen"] > table["unfrozen"]),
-        }
-    )
+    gains = {"freezing gains": table["frozen"] - table["unfrozen"]}
+    return table.assign(**gains, **{"transfer, %": 100 * table["frozen"] / table["frozen"][:1].sum()})
 
 
 def place(cell: Mapping[str, float]) -> str:
@@ -117,6 +113,8 @@ def freezing_map(study: Study, **grid: Any) -> pd.DataFrame:
 
 
 def _through_training(run: Run) -> Iterator[tuple[int, ReidModel]]:
+    if run.arm.keeps_encoder and not run.snapshots:
+        yield 0, run.model
     for epoch, folder in run.snapshots.items():
         yield int(_steps(run, epoch)), load(folder, run.device)
     yield len(run.history), run.model

@@ -104,7 +104,7 @@ def verdict(folder: Path, notebook: str, id: str, task: str, about: str) -> Verd
 def scope(is_trial: bool, source: str) -> str:
     """What a profile can and cannot show."""
     if is_trial:
-        return "This profile only tries the code, with a few steps on a few people. Its numbers mean nothing."
+        return "This profile only tries the code, with a few steps. Its numbers mean nothing."
     if "real" not in source.partition(";")[0].rpartition(", ")[2]:
         return BUILT_TO_FIT
     return (

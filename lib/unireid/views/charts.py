@@ -39,16 +39,13 @@ def two_stages() -> Figure:
             (1, 0): reader,
             (2, 0): lower,
         }
-        drawn = {}
         for place, words in boxes.items():
             face = {(1, 1): colour, (1, 0): BLUE}.get(place, "white")
-            frame = {"boxstyle": "round,pad=0.5", "fc": face, "ec": GREY}
-            drawn[place] = panel.text(
-                *place, words, ha="center", va="center", color="w" if face == BLUE else "k", bbox=frame
-            )
-        for start, end in [((x, y), (x + 1, y)) for x in (0, 1) for y in (0, 1)] + [((1, 1), (2, 0))]:
-            ends = {"patchA": drawn[start].get_bbox_patch(), "patchB": drawn[end].get_bbox_patch()}
-            panel.annotate("", end, start, arrowprops={"arrowstyle": "->", **ends})
+            frame, ink = {"boxstyle": "round,pad=0.5", "fc": face, "ec": GREY}, "w" if face == BLUE else "k"
+            panel.text(*place, words, ha="center", va="center", color=ink, bbox=frame)
+        arrows = [((x + 0.25 + 0.1 * x, y), (x + 0.65, y)) for x in (0, 1) for y in (0, 1)]
+        for start, end in [*arrows, ((1.3, 0.7), (1.8, 0.22))]:
+            panel.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": "k"})
         panel.set(title=title, xlim=(-0.4, 2.5), ylim=(-0.5, 1.5))
         panel.set_axis_off()
     return figure

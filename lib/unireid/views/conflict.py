@@ -48,7 +48,7 @@ def drift(pictures: pd.DataFrame, embeddings: Mapping[int, np.ndarray], *steps: 
     own = max(people, key=lambda rows: _likeness(first[rows]) - _likeness(last[rows]))
     plane = np.linalg.svd(last[own] - last[own].mean(axis=0))[2][:2].T
     places = {step: (rows - rows[own].mean(axis=0)) @ plane for step, rows in embeddings.items()}
-    reach = 1.5 * max(np.abs(each[own]).max() for each in places.values()) or 1
+    reach = 1.3 * max(np.abs(each[own]).max() for each in places.values()) or 1
     figure, axes = panels(len(steps), height=3.6)
     for panel, step in zip(axes, steps, strict=True):
         panel.scatter(*places[step].T, s=6, color=GREY, alpha=0.6)
@@ -83,10 +83,8 @@ def freezing_map(cells: pd.DataFrame) -> Figure:
         )
     axes[0].set_ylabel(AXES["passing"])
     figure.colorbar(shades, ax=axes, label="I2I mAP: frozen minus unfrozen")
-    wins = (cells["i2i"] > 0).sum()
-    figure.suptitle(
-        f"Freezing helps photo queries in {wins} of {len(cells)} worlds (blue), and hurts in the rest (red)"
-    )
+    wins = f"{(cells['i2i'] > 0).sum()} of {len(cells)}"
+    figure.suptitle(f"Freezing helps photo queries in {wins} settings (blue), and hurts in the rest (red)")
     return figure
 
 
@@ -121,10 +119,10 @@ def frontier(averages: Mapping[str, pd.DataFrame], reference: str, goal: float) 
         _reference_lines(panel, goal if task == "t2i" else None)
         panel.set(title=title, xlabel=f"gain over {reference}", yticks=range(len(arms)), yticklabels=arms)
     axes[0].invert_yaxis()
-    name, last = list(gains.items())[-1]
-    best = last.loc[last["i2i"] >= 0, "t2i"]
+    name, first = next(iter(gains.items()))
+    best = first.loc[first["i2i"] >= 0, "t2i"]
     figure.suptitle(
-        f"Without losing on photos, the most gained on text is {best.max():+.1f} mAP ({best.idxmax()}, {name})"
+        f"On {name}, {best.idxmax()} gains most on text without losing on photos: {best.max():+.1f} mAP"
     )
     figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
