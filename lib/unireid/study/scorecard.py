@@ -108,8 +108,8 @@ def scope(is_trial: bool, source: str) -> str:
     if "real" not in source.partition(";")[0].rpartition(", ")[2]:
         return BUILT_TO_FIT
     return (
-        "These are real people, so a verdict is evidence for these data sets and this model. It is a check of "
-        "the paper's own figures only as far as both are the paper's."
+        "These are real people, so a verdict is evidence for these data sets and this model. It checks the "
+        "paper's own figures only as far as both are the paper's."
     )
 
 
