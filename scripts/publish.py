@@ -35,8 +35,8 @@ POOLED = [
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier")),
 ]
 # These need weights, so they take in no published seed, and most show only a run's first seed.
-FIGURES = ["during_stage2", "conflict", "by_layer", "through_training", "dial"]
-TABLES = ["premises", "cosines", "dial_trend", "validation", "costs", "probes", "geometry"]
+FIGURES = ["during_stage2", "forgetting", "map", "cosine"]
+TABLES = ["premises", "map_check", "validation", "costs"]
 UNPOOLED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),

@@ -27,7 +27,7 @@ CLAIMS = [
     "4.5a",
     "4.5b",
     *(f"4.6{x}" for x in "abcde"),
-    *(f"lab {x}" for x in "abcdefgh"),
+    *(f"lab {x}" for x in "abcdefghij"),
 ]
 
 
@@ -64,9 +64,14 @@ def test_each_notebook_leaves_scores_tables_and_a_umap(finished, notebook):
 def test_every_arm_of_the_lab_is_scored_on_notebook_00s_benchmarks(finished):
     rows = pd.read_csv(finished / "results.csv", dtype={"notebook": str})
     places = rows.groupby(["notebook", "arm"]).apply(lambda own: set(own["task"] + own["benchmark"]))
-    assert {"frozen", "unfrozen", "separate", "pcgrad", "branch", "chosen"} < set(places["08"].index)
+    assert {"frozen", "unfrozen", "separate", "pcgrad", "averaged", "cold_branch", "chosen"} < set(
+        places["08"].index
+    )
     assert all(own == places["00", "two_stage"] for own in places["08"])
-    assert (finished / "figures/08_dial.png").exists() and (finished / "model_chosen/model.json").exists()
+    assert all(
+        (finished / f"figures/{name}.png").exists() for name in ("02_forgetting", "08_forgetting", "08_map")
+    )
+    assert (finished / "model_chosen/model.json").exists()
 
 
 def test_headless_a_figure_stands_in_for_each_widget(finished):
@@ -81,8 +86,17 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     assert card.query("verdict == 'not tested'")["id"].str.contains("lab").all()  # smoke has no warm start
     assert "Trained on some of the test people" in card.set_index("id").loc["4.6a", "note"]
     page = (finished / "report.html").read_text()
-    assert page.index('id="scorecard"') < page.index("<img") and page.count("<section") == len(NOTEBOOKS)
-    assert page.count("<img") == len(list(finished.glob("figures/*.png")))
+    assert (
+        page.index("mean nothing")
+        < page.index('id="tally"')
+        < page.index("<img")
+        < page.index('id="scorecard"')
+    )
+    assert (
+        page.count("What we found") == page.count("The limit. ") == 9 and "<math" in page and "$$" not in page
+    )
+    assert "&amp;#x27;" not in page and page.count("<section") == len(NOTEBOOKS)
+    assert page.count("<img") == 1 + len(list(finished.glob("figures/*.png")))
     assert not re.search(r'(src|href)="(?!data:|#)|<script', page)
     assert "leave out training noise" in page and not re.search(r"(?i)± nan", page)
     assert "The correction can change" not in page  # Each section has the final verdicts.
@@ -126,7 +140,7 @@ def test_a_failed_notebook_is_named_and_the_others_still_run(finished, tmp_path,
     assert run_study(tmp_path) == 1
     printed = capfd.readouterr()
     assert re.search(r"00_broken.ipynb failed in cell \[\d\], `raise KeyError.*lost", printed.err)
-    assert re.search(r"(?s)Scorecard.*4\.1 .*lab h .*Report: ", printed.out)
+    assert re.search(r"(?s)Scorecard.*4\.1 .*lab j .*Report: ", printed.out)
     assert (folder / "figures/05_bars.png").exists()
     assert "&lt;b&gt;lost" in (folder / "report.html").read_text()
     assert len(pd.read_csv(folder / "results.csv")) == len(pd.read_csv(finished / "results.csv"))

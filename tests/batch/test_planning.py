@@ -38,7 +38,10 @@ def test_plain_papermill_plans_and_refuses_a_typo(tmp_path):
 def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     assert main(["study", "--profile", "paper", "--out", str(tmp_path), "--dry-run"]) == 0
     printed = capsys.readouterr().out
-    assert "07_comparison" in printed and re.findall(r"Not run: (\w+)", printed) == ["warm", "branch_warm"]
+    assert "07_comparison" in printed and set(re.findall(r"Not run: (?:watched )?([a-z]+)", printed)) == {
+        "warm",
+        "lasting",
+    }
     assert printed.count("Expected layout") == 13 and not list(tmp_path.iterdir())
 
 

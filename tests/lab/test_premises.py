@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 import torch
 
-from unireid.lab.premises import look_alike_accuracy, look_alike_share, times_chance, visibility
+from unireid.lab.premises import look_alike_share, times_chance, visibility
+from unireid.lab.probes import look_alike_accuracy
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.study import scorecard

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from unireid.data.simulation.people import DESCRIBED
 from unireid.lab import probes
 
 
@@ -15,8 +16,11 @@ def test_a_probe_cannot_pass_by_knowing_the_person():
     assert probes.linear_probe(rows, person % 2, person)[0] > 90
 
 
-def test_the_geometry_of_four_points():
-    pictures, captions = np.array([[1.0, 0], [-1, 0]]), np.array([[0.0, 1], [0, 1]])
-    assert list(probes.gap_and_spread(pictures, captions, np.arange(2)).values()) == pytest.approx(
-        [1, 2, -8, 0]
-    )
+def test_what_is_kept_follows_the_embedding():
+    rng, person = np.random.default_rng(0), pd.Series(np.arange(60).repeat(4))
+    bag = rng.random(240) < 0.5
+    traits = pd.DataFrame(dict.fromkeys(DESCRIBED, "alike") | {"bag": np.where(bag, "yes", "no")})
+    by_person, by_bag = rng.normal(size=(60, 30))[person], np.eye(2)[bag * 1] + rng.normal(0, 0.01, (240, 2))
+    kept = [list(probes.what_is_kept(rows, person, traits).values()) for rows in (by_person, by_bag)]
+    assert np.allclose(kept, [[100, 50], [50, 100]], atol=12)
+    assert np.isnan(list(probes.what_is_kept(by_bag, person, traits[[]]).values())).all()

@@ -62,7 +62,7 @@ def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
 @pytest.mark.parametrize(("seeds", "shown"), [([3], "published"), ("3,0", "published"), ([0, 3], "new")])
 def test_a_later_seed_leaves_what_shows_seed_0_alone(tmp_path, seeds, shown):
     study = restored(tmp_path)
-    names = ["tables/02_cosines.csv", "figures/02_conflict.png", "tables/02_scores.csv"]
+    names = ["tables/02_validation.csv", "figures/02_forgetting.png", "tables/02_scores.csv"]
     for text in ("published", "new"):
         for name in names:
             (study / name).write_text(text)

@@ -1,51 +1,56 @@
-import pandas as pd
+import numpy as np
 import pytest
 
 from tests.helpers import same_weights
-from unireid.lab import gradients
+from unireid import load, views
 from unireid.study import conflict
 
-
-@pytest.mark.slow
-def test_snapshots_change_nothing_and_start_at_the_first_encoder(shared_study):
-    arm = shared_study.stage2(shared_study.stage1(), frozen=False)
-    run = shared_study.train(arm.but(snapshots=2))
-    angles, effects = conflict.through_training(run, shared_study.data)
-    assert same_weights(run.model, shared_study.train(arm).model)
-    assert same_weights(conflict.load(run.snapshots[0]).image, run.start.model.image)
-    assert angles["model"].unique().tolist() == [0, 1, 2] and angles["cosine"].abs().max() <= 1
-    assert angles["layer"].unique().tolist() == ["stem", "block 0", "block 1", "top", "all"]
-    assert set(angles["comparison"]) == set(gradients.COMPARISONS) and effects["change"].notna().all()
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_only_the_shared_blocks_of_a_branched_model_are_measured(shared_study):
-    run = shared_study.train(shared_study.stage2(shared_study.stage1(), heads={"branch": 1}))
-    assert set(conflict.measure({"a": run}, shared_study.data).angles["layer"]) == {"stem", "block 0", "all"}
+@pytest.fixture(scope="module")
+def watched(shared_study):
+    frozen = shared_study.stage2(shared_study.stage1(), watches=4)
+    return shared_study.trained({"frozen": frozen, "unfrozen": frozen.but(frozen=False, snapshots=4)})
 
 
-@pytest.mark.parametrize(("slope", "verdict"), [(-1, "grows"), (1, "shrinks"), (0.05, "no clear trend")])
-def test_a_falling_cosine_is_a_growing_conflict(slope, verdict):
-    noise = {0: 0.03, 0.3: -0.03, 0.7: -0.03, 1: 0.03}
-    points = 50 * [(dial, slope * dial + noise[dial]) for dial in noise]
-    angles = [(x, name, "all", y) for x, y in points for name in conflict.TASK_PAIRS]
-    effects = [
-        (x, *tasks, -y) for x, y in points for tasks in (("caption", "identity"), ("identity", "caption"))
-    ]
-    measured = conflict.Measured(
-        pd.DataFrame(angles, columns=["model", "comparison", "layer", "cosine"]).assign(seed=0),
-        pd.DataFrame(effects, columns=["model", "step on", "held-out loss", "change"]).assign(seed=0),
+def test_watching_within_an_epoch_changes_nothing(shared_study, watched):
+    run = watched["unfrozen"]
+    assert same_weights(run.model, shared_study.train(run.arm.but(watches=0, snapshots=0)).model)
+    assert list(run.snapshots) == [0, 0.5, 1, 1.5] and run.validation.index.tolist() == [0, 0.5, 1, 1.5, 2]
+    assert same_weights(load(run.snapshots[0]).image, run.start.model.image)
+
+
+def test_the_curves_start_together_and_end_at_the_validation_scores(shared_study, watched):
+    curves = conflict.forgetting(watched).set_index(["arm", "step"])
+    assert (
+        curves.loc["frozen"].index.tolist() == [0, 2, 4, 6, 8] and curves.loc["frozen", "i2i"].nunique() == 1
     )
-    assert set(conflict.trend(measured)["the conflict"]) == {verdict}
+    assert curves.loc["frozen", 0].equals(curves.loc["unfrozen", 0].rename(("frozen", 0)))
+    final = shared_study.validated({"unfrozen": watched["unfrozen"].arm})
+    assert np.allclose(curves.loc["unfrozen", 8], final[["i2i", "t2i"]].iloc[0])
 
 
-def test_two_models_give_a_slope_and_no_interval():
-    angles = [(x, name, "all", -x, 0) for x in (0, 1) for name in conflict.TASK_PAIRS]
-    effects = [
-        (x, *tasks, x, 0) for x in (0, 1) for tasks in (("caption", "identity"), ("identity", "caption"))
-    ]
-    measured = conflict.Measured(
-        pd.DataFrame(angles, columns=["model", "comparison", "layer", "cosine", "seed"]),
-        pd.DataFrame(effects, columns=["model", "step on", "held-out loss", "change", "seed"]),
+@pytest.mark.parametrize(("lost", "words"), [(9, "forget identity"), (0, "no clear harm")])
+def test_the_words_follow_the_curves(watched, lost, words):
+    curves = conflict.forgetting(watched)
+    curves["i2i"] = 50 - lost * (curves["arm"] == "unfrozen")
+    assert words in conflict.in_words(curves) and f"{lost}.0 mAP" in views.forgetting(curves).get_suptitle()
+
+
+def test_the_slider_shows_each_snapshot(shared_study, watched):
+    slider, picture = views.drift_slider(
+        *conflict.trajectories(watched["unfrozen"], shared_study.data)
+    ).children
+    start, slider.value = picture.value, 8
+    assert slider.options == (0, 2, 4, 6, 8) and picture.value != start
+
+
+def test_a_cold_text_tower_gets_the_warm_ones_steps_and_goes_on(shared_study, build):
+    first = shared_study.stage1(shared_dim=None, steps=9)
+    caught_up = shared_study.train(
+        shared_study.stage2(first).but(**conflict.same_steps(first, shared_study.data))
     )
-    assert conflict.trend(measured)["slope"].tolist() == ["-1.000", "-1.000", "+1.000", "+1.000"]
+    assert len(caught_up.history) == len(caught_up.start.history)
+    cold = build(shared_study.stage2(first, heads={"branch": 1}).but(start=caught_up.arm, keep_text=True))
+    assert same_weights(cold.model.text, caught_up.model.text) and cold.model.branch

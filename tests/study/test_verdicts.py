@@ -186,3 +186,18 @@ def test_arms_that_are_one_model_test_no_claim(shared_study):
     results = shared_study.run({"one": arm, "other": arm.but(watches=0)})
     claim = Claim(id="x", claim="x", task="t2i", better="one", worse="other")
     assert judge(claim, results, paper.averages())["verdict"] == "not tested"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "words"), [("supported", "Yes."), ("contradicted", "No."), ("inconclusive", "Maybe.")]
+)
+def test_a_conclusion_follows_its_verdict(tmp_path, verdict, words):
+    row = judged("lab a", 0.001, "08", verdict) | {
+        "claim": "It wins",
+        "task": "i2i",
+        "arms": "mean(a, b) - c",
+    }
+    updated(tmp_path, [row])
+    said = scorecard.verdict(tmp_path, "08", "lab a", "", "").answer("Yes.", "No.", "Maybe.")
+    assert said.startswith(f'"It wins" is {verdict}: in I2I, mean(`a`, `b`) minus `c` is +2.0 mAP')
+    assert said.endswith(f"(95% interval +0.1 to +3.9). {words}")

@@ -26,13 +26,11 @@ def test_rehearsal_resumes_to_the_same_weights(shared_study, two_stage, tmp_path
         start = unireid.load(two_stage.start.folder / "model", "cpu")
         return objective_of(shared_study, arm, start)
 
-    def stop(epoch):
-        if epoch == 2:
-            raise KeyboardInterrupt
-        return {}
+    def stop():
+        raise KeyboardInterrupt
 
     train(whole := built(), tmp_path / "whole.pt")
     with pytest.raises(KeyboardInterrupt):
-        train(built(), tmp_path / "cut.pt", validate=stop)
+        train(built(), tmp_path / "cut.pt", validate={len(whole.batches) + 1: stop})
     train(resumed := built(), tmp_path / "cut.pt")
     assert same_weights(whole, resumed)

@@ -98,10 +98,6 @@ class Catalog:
             for cached in ("held_out", "benchmarks"):
                 vars(self).pop(cached, None)
 
-    @property
-    def dial(self) -> dict[str, float]:
-        return self.world.dial if self.world else {}
-
     def is_simulated(self, name: str) -> bool:
         return self.world is not None and name in self.world.sets
 
