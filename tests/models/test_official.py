@@ -112,6 +112,5 @@ def test_a_checkpoint_is_an_arm_that_needs_no_training_and_a_start(open_study, c
     tuned = study.train(study.stage2(arms["rde"], epochs=1))
     assert same_weights(tuned.model.image, import_official(checkpoint, SIZE).image)
     assert not same_weights(tuned.model.text, tuned.start.model.text)
-    assert "ours" in study.runnable(
-        open_study(overrides={"checkpoints": given}).or_checkpoints({"ours": tuned.arm})
-    )
+    cached = open_study(overrides={"checkpoints": given}).or_checkpoints({"ours": tuned.arm})
+    assert cached["ours"] == tuned.arm

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from tests.helpers import put_captions, refused
-from unireid import UserError, limits
+from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.images import read_image
-from unireid.speed import inputs
 from unireid.study.profiles import load_profile
+from unireid.utils import errors as limits
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 14))
 

@@ -117,6 +117,11 @@ def _execute(plans: NotebookPlans) -> list[str]:
         for reason in [each for each in (NO_CAPTIONS, NO_VALIDATION) if each in plan.not_run.values()][:1]:
             print(f"Left out {notebook.stem}, because {reason}")
             del plans.of[notebook]
+    for notebook in [
+        each for each in plans.of if "01" <= each.name[:2] <= "08" and not workspace.profile.data.i2i
+    ]:
+        print(f"Left out {notebook.stem}, because the profile has no benchmark for photo queries.")
+        del plans.of[notebook]
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
     processes = side_by_side(workspace.profile) if len(plans.jobs) > 1 else 1
     ahead = schedule(plans.runs, plans.jobs if processes > 1 else [], "test", processes)

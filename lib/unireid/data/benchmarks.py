@@ -42,13 +42,13 @@ class Benchmark:
 
     def evaluate(self, query_rows: Any, gallery_rows: Any) -> Scores:
         """Scores these embeddings under the benchmark's protocol."""
-        cameras = [viewpoints(self.query), viewpoints(self.gallery)] if self.task == "i2i" else []
+        cameras = [self.query["viewpoint"], self.gallery["viewpoint"]] if self.task == "i2i" else []
         return evaluate(query_rows, gallery_rows, self.query["identity"], self.gallery["identity"], *cameras)
 
     def ignored(self, query: pd.DataFrame) -> np.ndarray:
         """The gallery pictures that `evaluate` leaves out of the ranking for this one row."""
         is_ignored = (self.gallery["identity"] == query["identity"].item()).to_numpy() & (self.task == "i2i")
-        is_ignored[is_ignored] = viewpoints(self.gallery[is_ignored]) == viewpoints(query).item()
+        is_ignored[is_ignored] = self.gallery[is_ignored]["viewpoint"] == query["viewpoint"].item()
         return is_ignored
 
     def require_scorable(self) -> None:
@@ -65,11 +65,6 @@ class Benchmark:
             )
 
 
-def viewpoints(rows: pd.DataFrame) -> pd.Series:
-    """Cameras for the photo protocol. Copies share one, and a picture without a camera stands alone."""
-    return rows["viewpoint"]
-
-
 def photo_tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The query and the gallery. A picture of the split `test` is in both."""
     query, gallery = (table[table["split"].isin([split, "test"])] for split in ("query", "gallery"))
@@ -78,8 +73,8 @@ def photo_tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def unanswerable(query: pd.DataFrame, gallery: pd.DataFrame) -> np.ndarray:
     """For each photo query, whether its person is missing from all other cameras."""
-    seen = viewpoints(gallery).groupby(gallery["identity"]).agg(frozenset).to_dict()
-    views = zip(query["identity"], viewpoints(query), strict=True)
+    seen = gallery["viewpoint"].groupby(gallery["identity"]).agg(frozenset).to_dict()
+    views = zip(query["identity"], query["viewpoint"], strict=True)
     return np.array([seen.get(identity, frozenset()) <= {view} for identity, view in views], dtype=bool)
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from unireid.data.audit import with_copies
 from unireid.data.catalog import Catalog
-from unireid.data.table import content_hashes
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write, read_csv
@@ -26,9 +26,7 @@ def record_of(catalog: Catalog, name: str, seen: Collection[str]) -> pd.DataFram
     """The rows for one data set. `seen` are values of `person`."""
     table, own = catalog.dataset(name).table, catalog.roles.own.get(name)
     source = digest(str(own.path.expanduser().resolve())) if own else name
-    content = table["content"] if "content" in table else content_hashes(table["path"])
-    hashes = {"content": content, "pixels": table.get("pixels", content)}
-    return table.assign(source=source, seen=table["person"].isin(seen), **hashes)[COLUMNS]
+    return table.assign(source=source, seen=table["person"].isin(seen))[COLUMNS]
 
 
 def seen_people(record: pd.DataFrame, catalog: Catalog, name: str) -> set[str]:
@@ -41,7 +39,7 @@ def seen_people(record: pd.DataFrame, catalog: Catalog, name: str) -> set[str]:
     examples = {Path(path).parts[-2:] for path in seen["identity"][seen["source"] == EXAMPLES]}
     paths = (Path(path).parts for path in table["path"])
     by_example = np.array([parts[-1:] in examples or parts[-2:] in examples for parts in paths])
-    return set(table["person"][by_identity | by_picture | by_example])
+    return with_copies(set(table["person"][by_identity | by_picture | by_example]), [table])
 
 
 def write_record(parts: list[pd.DataFrame], model: Path) -> None:

@@ -124,8 +124,8 @@ class Study:
 
     def trained(self, arms: Arms, *names: str) -> dict[str, Run]:
         """`train` for each arm that can run, or for those of them that are named."""
-        plan = Plan(self.runs, {name: arms[name] for name in names or arms})
-        return {name: self.train(arm) for name, arm in plan.arms.items()}
+        plan = self._ready({name: arms[name] for name in names or arms})
+        return {name: self.runs.train(plan.runs_of(name, plan.seeds[0])[0].arm) for name in plan.arms}
 
     def models(self, arms: Arms, *names: str) -> dict[str, ReidModel]:
         return {name: run.model for name, run in self.trained(arms, *names).items()}
@@ -161,11 +161,11 @@ class Study:
             write_csv(run.trained_on[["stage", "dataset", "example"]], draft / "trained_on.csv")
         return self.folder / name
 
-    def _ready(self, arms: Arms, refusal: str) -> Plan:
+    def _ready(self, arms: Arms, refusal: str = "") -> Plan:
         if self.parameters.plan_only:
             self.plan(arms)
         self.data.refresh()
-        if not (plan := Plan(self.runs, arms)).arms:
+        if not (plan := Plan(self.runs, arms)).arms and refusal:
             raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values())]))
         return plan
 

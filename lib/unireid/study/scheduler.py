@@ -21,7 +21,7 @@ import torch
 from joblib.externals.loky import process_executor
 from tqdm import tqdm
 
-from unireid.data.simulation import World
+from unireid.data.catalog import Catalog
 from unireid.study.planning import Job
 from unireid.study.profiles import Profile
 from unireid.study.runs import RunCache
@@ -89,7 +89,7 @@ def draw_world(profile: Profile, folder: Path) -> None:
         if absent := [name for name in names if not world.folder(name, folder).exists()]:
             _say("Drawing the simulated people.")
             with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
-                _pool(processes, "list")(joblib.delayed(_draw)(world, name, folder) for name in absent)
+                _pool(processes, "list")(joblib.delayed(_draw)(profile, name, folder) for name in absent)
 
 
 def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: bool = False) -> None:
@@ -116,9 +116,9 @@ def _in_worker(parameters: bytes, job: Job, title: str, split: str | None) -> No
         )  # Progress bars would garble each other.
 
 
-def _draw(world: World, name: str, folder: Path) -> None:
+def _draw(profile: Profile, name: str, folder: Path) -> None:
     with contextlib.redirect_stderr(io.StringIO()):
-        world.labels(name, folder)
+        Catalog(profile.data, None, profile.world, folder).dataset(name)
 
 
 @cache

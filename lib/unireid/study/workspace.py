@@ -15,7 +15,7 @@ from unireid.data.catalog import Catalog
 from unireid.study.profiles import Parameters, load_profile
 from unireid.utils.devices import pick_device
 from unireid.utils.digests import file_digest
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, printable
 from unireid.utils.files import atomic_write, files_in, write_csv
 
 NUMBERED = "[0-9][0-9]_*"
@@ -60,7 +60,10 @@ class Workspace:
 
     @property
     def changes(self) -> list[str]:
-        return [f"set {key}={value}" for key, value in self.parameters.overrides.items()]
+        """How this study departs from its profile."""
+        absent = [name for name in self.data.given.multi_camera if name not in self.profile.data.multi_camera]
+        settings = [f"set {key}={printable(str(value))}" for key, value in self.parameters.overrides.items()]
+        return settings + [f"trained without {name}" for name in absent]
 
     @property
     def source(self) -> str:
