@@ -6,8 +6,8 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +32,17 @@ def shipped(folder: str) -> Path:
 
 
 @contextmanager
-def atomic_write(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path, is_own: Callable[[Path], bool] | None = None) -> Iterator[Path]:
     """Yields a path for a file or a folder, which takes `target`'s place only if the block ends well.
 
-    A folder that is there already keeps every file that the new one lacks.
+    A folder that is there already keeps every file that the new one lacks. For `is_own`, see below.
     """
     draft = target.with_name(f".draft.{uuid.uuid4().hex}") / target.name
     draft.parent.mkdir(parents=True)
     try:
         yield draft
+        if is_own:  # A file may have appeared meanwhile.
+            require_own(target, is_own)
         if target.is_dir() and not draft.is_dir():
             raise UserError(f"{target} is a folder. Give the name of a file.")
         for part in files_in(draft) if target.is_dir() else [draft]:
@@ -48,6 +50,17 @@ def atomic_write(target: Path) -> Iterator[Path]:
             part.replace(place)
     finally:
         shutil.rmtree(draft.parent)
+
+
+def require_own(file: Path, is_own: Callable[[Path], bool]) -> None:
+    """Refuses a name that the user chose, unless it is free or `is_own` finds our mark in its file."""
+    require_folder(file.parent, to_write=False)
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Give the name of a file.")
+    with suppress(OSError, ValueError):  # What cannot be read is not ours.
+        if not os.path.lexists(file) or (file.is_file() and is_own(file)):
+            return
+    raise UserError(f"{file} was not written by unireid, and would be lost. Move it, or choose another name.")
 
 
 def discard_drafts(folder: Path) -> None:
