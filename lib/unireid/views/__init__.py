@@ -5,11 +5,11 @@ from typing import Any
 
 _MODULES = {
     "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff"],
-    "circle": ["ToyControls", "toy_animation", "toys"],
     "conflict": ["conflict_along", "conflict_by_layer", "frontier"],
     "pictures": ["contact_sheet", "people", "ranked"],
     "similarity": ["pair_similarities", "similarity_histograms"],
     "spaces": ["joint_umap", "photo_umap"],
+    "toy": ["ToyControls", "toy_animation", "toys"],
 }
 __all__ = [name for names in _MODULES.values() for name in names]
 

@@ -1,15 +1,23 @@
 """The one look of all figures, in Okabe and Ito's and Paul Tol's colours for colour-blind readers."""
 
 import math
+import re
+import textwrap
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
-import seaborn as sns
+import noto_cjk_sans_jp_regular as cjk
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
+from PIL import Image
+
+from unireid.utils.errors import printable
 
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, BLACK = DISTINCT = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000",
@@ -55,17 +63,24 @@ ARM_COLOURS = {
     "branch": GREEN,
 }
 
+fontManager.addfont(str(cjk.FONT_PATH))
 STYLE: Any = {
-    **sns.axes_style("ticks"),
+    **dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], ".15"),
+    "axes.axisbelow": True,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": cycler(color=DISTINCT),
-    "font.sans-serif": ["DejaVu Sans"],
+    "font.family": ["DejaVu Sans", "Noto Sans CJK JP"],  # The second has Chinese, Japanese and Korean.
     "font.size": 9,
     "legend.frameon": False,
+    "lines.solid_capstyle": "round",
+    "patch.edgecolor": "white",
+    "patch.force_edgecolor": True,
     "text.parse_math": False,  # a caption's dollar signs are text
 }
 WIDTH = 11.0  # inches
+SIGNATURE = "unireid"  # in the metadata of each picture that we write
+UNDRAWABLE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"  # control codes, and bytes that are not Unicode
 
 
 def styled() -> Any:
@@ -89,6 +104,18 @@ def panels(count: int, columns: int = 4, height: float = 2.8, **options: Any) ->
 
 @styled()
 def save_figure(figure: Figure, file: Path, source: str) -> None:
-    stamp = figure.text(1, -0.02, source, ha="right", va="top", size=8, color="#555555", wrap=True)
-    figure.savefig(file, format="png", dpi=100, bbox_inches="tight")
+    """As PNG, with `source` in its corner."""
+    # matplotlib's own wrapping would read dollar signs as mathematics.
+    lines = textwrap.fill(source, int(15 * figure.get_figwidth()))
+    stamp = figure.text(1, -0.02, lines, ha="right", va="top", size=8, color="#555555")
+    for text in figure.findobj(Text):
+        text.set_text(re.sub(UNDRAWABLE, lambda found: printable(found[0]), text.get_text()))
+    figure.savefig(file, format="png", dpi=100, bbox_inches="tight", metadata={"Software": SIGNATURE})
     stamp.remove()
+
+
+def is_signed(file: Path) -> bool:
+    """Whether unireid wrote this PNG or GIF."""
+    with suppress(Image.DecompressionBombError), Image.open(file, formats=["PNG", "GIF"]) as picture:
+        return picture.info.get("Software") == SIGNATURE or picture.info.get("comment") == SIGNATURE.encode()
+    return False

@@ -16,7 +16,8 @@ from matplotlib.patches import Circle
 from PIL import Image
 
 from unireid.lab.toy import LOSSES, PERSON, STEPS, UMBRELLA, Toy, on_circle
-from unireid.views.style import BLACK, BLUE, GREEN, GREY, PINK, RED, SKY, panels, styled
+from unireid.utils.files import atomic_write, require_own
+from unireid.views.style import BLACK, BLUE, GREEN, GREY, PINK, RED, SIGNATURE, SKY, is_signed, panels, styled
 
 COLOURS = np.array([GREEN, PINK, SKY])[PERSON]
 KEYS = {
@@ -42,10 +43,13 @@ def toys(named: Mapping[str, Toy]) -> Figure:
 
 def toy_animation(toy: Toy, file: str | Path) -> None:
     """Train the toy, and save that as a GIF."""
+    require_own(file := Path(file).expanduser(), is_signed)
     screen = _Screen()
     frames = [screen(toy), *(screen(toy.train(TICK)) for _ in range(STEPS // TICK // 2))]
     waits = [1200, *[120] * (len(frames) - 2), 2000]
-    frames[0].save(file, "gif", save_all=True, append_images=frames[1:], duration=waits, loop=0)
+    with atomic_write(file, is_signed) as draft:
+        options = {"append_images": frames[1:], "duration": waits, "loop": 0, "comment": SIGNATURE}
+        frames[0].save(draft, "gif", save_all=True, **options)
 
 
 class ToyControls(widgets.HBox):
