@@ -199,20 +199,24 @@ def _index(options: argparse.Namespace) -> int:
 def _search(options: argparse.Namespace) -> int:
     from unireid.search import open_index
 
-    if options.sheet and options.sheet.suffix.lower() != ".png":
-        raise UserError(f"--sheet takes the name of a .png file, not {options.sheet}.")
+    if sheet := options.sheet and options.sheet.expanduser():
+        from unireid.utils.files import atomic_write, require_own
+        from unireid.views.pictures import contact_sheet
+        from unireid.views.style import is_signed, save_figure
+
+        if sheet.suffix.lower() != ".png":
+            raise UserError(f"--sheet takes the name of a .png file, not {sheet}.")
+        if options.image and options.image.expanduser().resolve() == sheet.resolve():
+            raise UserError(f"{sheet} is the query, and would be lost. Give --sheet another name.")
+        require_own(sheet, is_signed)
     index = open_index(options.index, model=options.model, device=options.device)
     found = index.search(options.text, options.image, options.top)
     rows = found.to_dict("records")
     lines = (f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}" for row in rows)
-    if options.sheet:
-        from unireid.utils.files import atomic_write
-        from unireid.views.pictures import contact_sheet
-        from unireid.views.style import save_figure
-
+    if sheet:
         figure = contact_sheet(found, options.text or options.image.name)
         source = "The model was trained on simulated people. " * index.model.spec.simulated
-        with atomic_write(options.sheet.expanduser()) as draft:
+        with atomic_write(sheet, is_signed) as draft:
             save_figure(figure, draft, f"{source}A match is not an identification.")
     print(json.dumps(rows, indent=1) if options.json else "\n".join(["rank   score  path", *lines]))
     return 0
