@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,9 +22,10 @@ from unireid.data.benchmarks import Benchmark
 from unireid.models.model import ReidModel
 from unireid.speed import in_fresh_process
 from unireid.study import Study
+from unireid.study.workspace import StudyFolder
 from unireid.utils.errors import UserError
-from unireid.views.explorer import scene
-from unireid.views.explorer.space import vectors_of
+from unireid.views.explorer import embeddings
+from unireid.views.explorer.embeddings import embed
 
 ROUNDS = 20
 TEXT = "A woman with long dark hair walks by in a red coat, blue jeans and white shoes, with {} bags."
@@ -49,8 +49,7 @@ def _measure(given: dict[str, Any], cache: Path, copies: int) -> dict[str, float
     began, study = time.perf_counter(), Study("speed", **given, interactive=True)
     if not (study.folder / "runs.csv").exists():
         raise UserError(f"{study.folder} holds no finished run. Run notebook 00 on laptop first.")
-    shutil.copy(study.folder / "runs.csv", cache)
-    study.folder = cache  # The study's own cache is neither read nor written.
+    study.folder, study.workspace.folder = cache, StudyFolder(cache)  # Of the study, only its runs are read.
     benchmark = original = study.data.benchmark("i2i")
     if copies > 1:
         query, gallery = (_repeated(rows, copies) for rows in (original.query, original.gallery))
@@ -58,16 +57,16 @@ def _measure(given: dict[str, Any], cache: Path, copies: int) -> dict[str, float
 
     def embedded(model: ReidModel, wanted: Benchmark) -> dict[str, Tensor]:
         is_copied = wanted is benchmark and copies > 1
-        return _jittered(model, original, copies) if is_copied else vectors_of(model, wanted)
+        return _jittered(model, original, copies) if is_copied else embed(model, wanted)
 
-    with mock.patch.object(scene, "vectors_of", embedded), redirect_stdout(io.StringIO()):
+    with mock.patch.object(embeddings, "embed", embedded), redirect_stdout(io.StringIO()):
         explorer = study.explore(None, "two_stage", task="i2i")
     assert explorer and explorer._controls
     controls = explorer._controls
     result = {"gallery": len(benchmark.gallery), "opening, s": time.perf_counter() - began}
-    points = np.random.default_rng(0).permutation(len(controls.scene.points))
+    points = np.random.default_rng(0).permutation(len(controls.spaces[0].points))
     actions: dict[str, Callable[[int], None]] = {
-        "a click": lambda turn: setattr(controls.plots[0].widget, "selection", points[turn : turn + 1]),
+        "a click": lambda turn: setattr(controls.plots[0], "selection", points[turn : turn + 1]),
         "a typed query": lambda turn: setattr(controls.text, "value", TEXT.format(turn)),
     }
     for name, action in actions.items():
@@ -87,7 +86,7 @@ def _repeated(rows: pd.DataFrame, copies: int) -> pd.DataFrame:
 def _jittered(model: ReidModel, original: Benchmark, copies: int) -> dict[str, Tensor]:
     """Spares embedding each picture ten times."""
     vectors = {}
-    for name, rows in vectors_of(model, original).items():
+    for name, rows in embed(model, original).items():
         gallery, query = rows.split([len(original.gallery), len(original.query)])
         rows = torch.cat([gallery] * copies + [query] * copies)
         vectors[name] = rows if name == "ap" else normalize(rows + 0.2 * rows.std() * torch.randn_like(rows))

@@ -12,10 +12,10 @@ import torch
 from unireid.data.catalog import NO_VALIDATION
 from unireid.models.model import ReidModel, Task
 from unireid.models.official import OFFICIAL_SIZE, official_spec
-from unireid.study import paper, scorecard, tables
+from unireid.study import explorable, paper, scorecard, tables
 from unireid.study.planning import LARGE, TARGET, Arms, NotRun, Plan, plain_name
 from unireid.study.profiles import Parameters
-from unireid.study.results import STALE, Composed, Results, read_runs, record
+from unireid.study.results import Composed, Results, record
 from unireid.study.runs import Run, RunCache
 from unireid.study.scheduler import schedule
 from unireid.study.scores import benchmarks_of, scores_of
@@ -210,49 +210,26 @@ class Study:
 
         It opens on the arms named `first`, or else on others. Headless, a static figure stands in.
         """
-        from unireid.views.explorer import Explorer  # slow to import
+        from unireid.views.explorer import EmbeddingCache, Explorer  # slow to import
 
         if self.parameters.plan_only:
             self.plan({})
-        runs = _explorable(self, arms)
-        known = [*runs["arm"], *paper.averages().index] if arms is None else arms
-        if unknown := [name for name in first if name not in known]:
-            choices = ", ".join(dict.fromkeys(runs["arm"] if arms is None else arms)) or "none yet"
-            raise UserError(f"There is no arm {', '.join(unknown)}. Choose from: {choices}.")
-        if runs.empty:
+        models = explorable.saved_models(self.runs, self.notebook, arms)
+        choices = dict.fromkeys([*(arms or ()), *(model.arm for model in models.values() if model.arm)])
+        # Notebook 09 asks for arms of the paper, which may not have been trained yet.
+        known = [*choices, *(paper.averages().index if arms is None else ())]
+        if unknown := ", ".join(name for name in first if name not in known):
+            raise UserError(f"There is no arm {unknown}. Choose from: {', '.join(choices) or 'none yet'}.")
+        if not models:
             given = {name: getattr(self.parameters, name) for name in ("profile", "data_root", "out")}
             options = (f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)
             command = shlex.join(["unireid", "study", *options, "--only", "00"])
             display.text(f"{self.folder} holds no finished run to explore. First run: {command}")
             return None
         chosen = self.data.benchmark(task if self.profile.data.t2i else "i2i", benchmark)
-        place = self.folder / "explorer", self.workspace.device
-        explorer = Explorer(runs, first, self.data, chosen, *place, self.source, self.is_interactive)
+        folders = {label: model.folders for label, model in models.items()}
+        cache = EmbeddingCache(folders, self.data, self.folder / "explorer", self.workspace.device)
+        pair = explorable.opening_pair(models, first, chosen.name)
+        explorer = Explorer(cache, pair, chosen, self.source, self.is_interactive)
         self.show(explorer.figure(), "umap_explorer", explorer.caption)
         return explorer
-
-
-def _explorable(study: Study, arms: Arms | None) -> pd.DataFrame:
-    """The finished runs of `arms`, or of the whole study: `arm, target, seed, tasks, stale` and `model`."""
-    finished = sorted(file.parent.name for file in study.runs.folder.glob("*/run.json"))
-    if arms is None:
-        rows = (
-            read_runs(study.folder)
-            .assign(stale=lambda rows: rows["inputs"].isin([STALE, ""]))
-            .to_dict("records")
-        )
-        rows += [{"arm": run, "run": run} for run in sorted(set(finished) - {row["run"] for row in rows})]
-    else:
-        plan = Plan(study.runs, arms)
-        runs = ((name, run) for seed in plan.seeds for name in plan.arms for run in plan.runs_of(name, seed))
-        rows = [
-            {"arm": name, "target": run.arm.target, "seed": run.arm.seed, "run": run.folder.name}
-            for name, run in runs
-        ]
-    usual = {"target": "", "seed": None, "tasks": "", "stale": False}
-    rows = [
-        usual | row | {"model": study.runs.folder / row["run"] / "model"}
-        for row in rows
-        if row["run"] in finished
-    ]
-    return pd.DataFrame(rows, columns=["arm", *usual, "model"]).astype({"seed": "Int64"})

@@ -1,87 +1,71 @@
 """The explorer: two models' embedding spaces side by side. `Study.explore` opens it."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-import torch
 from IPython.display import display
 from matplotlib.figure import Figure
 
 from unireid.data.benchmarks import Benchmark
-from unireid.data.catalog import Catalog
-from unireid.views.explorer.scene import Atlas, Scene
-from unireid.views.explorer.still import still
+from unireid.utils.files import require_own
+from unireid.views.explorer.embeddings import EmbeddingCache, EmbeddingSpace, export, is_export
+from unireid.views.explorer.layout import FAITHFULNESS
+from unireid.views.style import DISTINCT, MORE, panels, styled
 
-STILL_PEOPLE = 40  # Without a widget nobody can zoom in, and a whole gallery would take minutes.
+STATIC_PEOPLE = 40  # Without a widget nobody can zoom in, and a whole gallery would take minutes.
 
 
 class Explorer:
     """Displayed, it is the widget, if there is someone to use one."""
 
     def __init__(
-        self,
-        runs: pd.DataFrame,
-        first: Sequence[str],
-        data: Catalog,
-        benchmark: Benchmark,
-        cache: Path,
-        device: torch.device,
-        source: str,
-        live: bool,
+        self, cache: EmbeddingCache, names: Sequence[str], benchmark: Benchmark, source: str, live: bool
     ) -> None:
-        """`runs` has the columns `arm, target, seed, tasks, stale` and `model`, which is a folder."""
-        runs = runs.drop_duplicates(["arm", "target", "seed"])
-        labels = runs["arm"].astype(str)
-        if len(data.roles.t2i) > 1:
-            labels += (", tuned on " + runs["target"].astype(str)).where(runs["target"] != "", "")
-        if runs["seed"].nunique() > 1:
-            labels += (", seed " + runs["seed"].astype(str)).fillna("")
-        atlas = Atlas(dict(zip(labels, runs["model"], strict=True)), data, cache, device)
-        names = opening_pair(runs.assign(label=labels), first, benchmark)
+        self._cache, self._names, self._benchmark, self._controls = cache, names, benchmark, None
         crosses = " Crosses are captions." * (benchmark.task == "t2i")
         self.caption = (
             f"Test people of {benchmark.name} by colour.{crosses} In JupyterLab, a widget stands here."
         )
-        self._atlas, self._names, self._benchmark = atlas, names, benchmark
-        self._controls = None
         if live:
             from unireid.views.explorer.widget import Controls  # Slow to import, and no use headless.
 
-            self._controls = Controls(atlas, names, benchmark, source)
+            self._controls = Controls(cache, names, benchmark, source)
 
     @property
     def selection(self) -> pd.DataFrame:
         """The points that are selected in the widget."""
-        return self._scene().points.table.iloc[self._controls.selected if self._controls else []]
+        return self._spaces()[0].points.table.iloc[self._controls.selected if self._controls else []]
 
     def export(self, file: str | Path) -> None:
         """Write every point of the benchmark, for each model shown, as Parquet."""
-        self._scene().export(Path(file).expanduser())
+        require_own(file := Path(file).expanduser(), is_export)
+        export(self._spaces(), file)
 
+    @styled()
     def figure(self) -> Figure:
-        return still(self._atlas.scene(self._names, [self._sample()]))
-
-    def _scene(self) -> Scene:
-        return self._controls.scene if self._controls else self._atlas.scene(self._names, [self._benchmark])
-
-    def _sample(self) -> Benchmark:
+        """What stands in for the widget: a sample of the people, each in a colour."""
         query, gallery = self._benchmark.query, self._benchmark.gallery
-        people = query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STILL_PEOPLE]
+        people = query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STATIC_PEOPLE]
         query, gallery = (rows[rows["person"].isin(people)] for rows in (query, gallery))
-        return replace(self._benchmark, query=query, gallery=gallery)
+        spaces = self._cache.spaces(self._names, [replace(self._benchmark, query=query, gallery=gallery)])
+        figure, axes = panels(len(spaces), height=3.8)
+        points = spaces[0].points
+        colours, size = np.take(DISTINCT + MORE, points.person, mode="wrap"), min(14, 30_000 / len(points))
+        for panel, space in zip(axes, spaces, strict=True):
+            for rows, marker in ((~points.is_caption, "o"), (points.is_caption, "x")):
+                x, y = space.xy[rows].T
+                panel.scatter(x, y, s=size, c=colours[rows], marker=marker, lw=0.7)
+            panel.set(title=textwrap.fill(space.name, 55), xticks=[], yticks=[])
+            panel.set_xlabel(FAITHFULNESS.format(space.faithfulness), size=7.5)
+        return figure
+
+    def _spaces(self) -> list[EmbeddingSpace]:
+        return self._controls.spaces if self._controls else self._cache.spaces(self._names, [self._benchmark])
 
     def _ipython_display_(self) -> None:
         if self._controls:
             display(self._controls)
-
-
-def opening_pair(runs: pd.DataFrame, wanted: Sequence[str], benchmark: Benchmark) -> list[str]:
-    """Two different runs: the wanted arms first, and each as it was tuned for this benchmark."""
-    places: Mapping[str, int] = {
-        arm: place for place, arm in enumerate(dict.fromkeys([*wanted, *runs["arm"]]))
-    }
-    ordered = runs.assign(place=runs["arm"].map(places), other=runs["target"] != benchmark.name)
-    ordered = ordered.sort_values(["place", "other"], kind="stable").drop_duplicates("arm")
-    return ordered.drop_duplicates("model")["label"][:2].tolist()
