@@ -5,6 +5,7 @@ import re
 import nbformat
 import pandas as pd
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import unireid
@@ -19,6 +20,17 @@ pytestmark = [
     pytest.mark.xdist_group("browser"),
     pytest.mark.skipif(not lab.CHROMIUM, reason="needs chromium on the PATH, or named by $CHROMIUM"),
 ]
+# The places and colours that each plot has drawn.
+DRAWN = """[...document.querySelectorAll(".unireid div")]
+    .filter(div => div.api).map(div => div.api.get("points"))"""
+# Changes of colour and of model, faster than they can be drawn. The last is to colour by modality.
+HURRY = """widget => {
+    const [, colour, , model] = widget.querySelectorAll("select");
+    for (const [select, index] of [[colour, 2], [model, 0], [colour, 0], [model, 1], [colour, 1]]) {
+        select.selectedIndex = index;
+        select.dispatchEvent(new Event("change", {bubbles: true}));
+    }
+}"""
 expect.set_options(timeout=lab.PATIENCE)
 
 
@@ -28,7 +40,7 @@ def opened(tmp_path_factory):
         yield opened
 
 
-def test_the_explorer_in_jupyterlab(hostile_study, opened):
+def test_the_explorer_in_jupyterlab(hostile_study, opened, tmp_path):
     study, given = hostile_study, hostile_study.parameters
     notebook = nbformat.read(chosen_notebooks(["09"])[0], 4)
     for name in ("profile", "data_root", "out", "device"):
@@ -42,13 +54,16 @@ def test_the_explorer_in_jupyterlab(hostile_study, opened):
         expect(widget.get_by_text("this layout keeps")).to_have_count(2)
         expect(still).to_be_hidden()
 
-        colour_by(widget, "modality")
-        expect(widget.locator(".key")).to_have_count(2)
-
         widget.get_by_label("Centre each modality").check()
+        expect(widget.locator("canvas").first).to_be_visible()
+        (browser := page.context.new_cdp_session(page)).send("Emulation.setCPUThrottlingRate", {"rate": 4})
+        widget.evaluate(HURRY)
+        expect(widget.locator(".key")).to_have_count(2)
+        page.wait_for_function(f"{DRAWN}.every(points => points.every(point => point[2] == 1 - point[3]))")
+        browser.send("Emulation.setCPUThrottlingRate", {"rate": 1})
+
         widget.get_by_role("button", name="Export Parquet").click()
         expect(widget.get_by_text(re.compile("Saved .*points.parquet"))).to_be_visible()
-        page.wait_for_timeout(3000)  # The plots are replaced.
         point, canvas = (
             pd.read_parquet(study.folder / "points.parquet").iloc[2],
             widget.locator("canvas").first,
@@ -84,11 +99,20 @@ def test_the_explorer_in_jupyterlab(hostile_study, opened):
         expected = gallery["file"].iloc[(-cosines).argsort()].tolist()
         assert [tile.get_attribute("title") for tile in found.all()] == expected
 
-        with page.expect_file_chooser() as chooser:
-            widget.get_by_role("button", name="Photo").click()
-        chooser.value.set_files(gallery["path"].iloc[4])
+        Image.open(gallery["path"].iloc[1]).resize((1450, 2900)).save(large := tmp_path / "large.bmp")
+        assert large.stat().st_size > 12e6
+        for photo, row in ((large, 1), (gallery["path"].iloc[4], 4)):
+            with page.expect_file_chooser() as chooser:
+                widget.get_by_role("button", name="Photo").click()
+            chooser.value.set_files(photo)
+            expect(widget.locator("mark")).to_have_count(0)
+            expect(found.first).to_have_attribute("title", gallery["file"].iloc[row])
         expect(found.first).to_contain_text("1.00")
-        expect(found.first).to_have_attribute("title", gallery["file"].iloc[4])
+
+        page.set_viewport_size({"width": 1366, "height": 768})
+        widget.evaluate("element => element.scrollIntoView()")
+        for part in (widget.locator("select").first, widget.locator(".found").last):
+            expect(part).to_be_in_viewport(ratio=0.99)
 
         assert not alerts and not page.locator("img[src=x], .unireid mjx-container").count()
 
@@ -97,10 +121,6 @@ def test_the_explorer_in_jupyterlab(hostile_study, opened):
         page.evaluate("window.jupyterapp.serviceManager.sessions.shutdownAll()")
         page.reload()
         expect(still).to_be_visible()
-
-
-def colour_by(widget, name):
-    widget.locator(".widget-dropdown", has_text="Colour").locator("select").select_option(label=name)
 
 
 def pixel_of(canvas, x, y):

@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -17,8 +18,9 @@ from unireid import UserError
 from unireid.data.attributes import MARKET_FIELDS, attributes
 from unireid.data.images import read_image, read_images
 from unireid.evaluation import score
-from unireid.views.explorer import colours, layouts, scene
-from unireid.views.explorer.kept import kept_patches, kept_words
+from unireid.study.explorable import saved_models
+from unireid.views.explorer import embeddings, layout, plot
+from unireid.views.explorer.cards import selected_patches, selected_words
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("explorer")]
 
@@ -44,23 +46,23 @@ def choose(dropdown, start):
 
 @pytest.mark.parametrize("task", ["i2i", "t2i"])
 def test_aps_and_rankings_are_those_of_the_protocol(study, task):
-    benchmark, shown = study.data.benchmark(task), study.explore(None, "ours", task=task)._controls.scene
-    space, table = shown.sides[0].space, shown.points.table
-    scores = score(space.model, benchmark)
+    benchmark, controls = study.data.benchmark(task), study.explore(None, "ours", task=task)._controls
+    space, other = controls.spaces
+    scores, table = score(space.models[task], benchmark), space.points.table
     rankings = [space.rank(int(point)) for point in np.flatnonzero(table["role"] == "query")]
     assert np.nanmean(space.ap) == pytest.approx(scores["map"], abs=1e-3)
     assert 100 * np.mean([each.is_match[0] for each in rankings]) == pytest.approx(scores["rank1"])
     assert 100 * np.mean([each.first_match <= 5 for each in rankings]) == pytest.approx(scores["rank5"])
     assert all(0 not in space.rank(0).found and (np.diff(each.cosines) <= 0).all() for each in rankings)
-    assert shown.worst(0, 3).iloc[0] == np.nanmin(space.ap)
-    assert abs(shown.most_changed(3).iloc[0]) == np.nanmax(abs(space.ap - shown.sides[1].space.ap))
+    worst, _, most_changed = (listing.options[0][1] for listing in controls.lists)
+    assert worst == np.nanargmin(space.ap) and most_changed == np.nanargmax(abs(space.ap - other.ap))
 
 
 def test_a_typed_caption_and_a_sent_photo_rank_as_their_points_do(controls):
-    space, table = controls.scene.sides[0].space, controls.scene.points.table
+    space, table = controls.spaces[0], controls.spaces[0].points.table
     last = len(table) - 1
     typed = space.rank(table["caption"][last])
-    assert typed.found.tolist() == space.rank(last).found.tolist() and typed.nearest[0] == last
+    assert typed.found.tolist() == space.rank(last).found.tolist() and np.isfinite(typed.xy).all()
     content = Path(table["path"][3]).read_bytes()
     assert space.rank(content).found[0] == 3
     controls._ask(content)
@@ -70,29 +72,29 @@ def test_a_typed_caption_and_a_sent_photo_rank_as_their_points_do(controls):
 
 
 def test_a_selection_is_linked_and_outlasts_a_change_of_model(controls):
-    controls.plots[1].widget.selection = np.array([0, 1, 20], dtype=np.uint32)
-    assert controls.plots[0].widget.selection.tolist() == [0, 1, 20] and "3 points" in controls.results.value
-    controls.runs[1].value = "photos_only"
+    controls.plots[1].selection = np.array([0, 1, 20], dtype=np.uint32)
+    assert controls.plots[0].selection.tolist() == [0, 1, 20] and "3 points" in controls.results.value
+    controls.models[1].value = "photos_only"
     assert controls.selected.tolist() == [0, 1, 20]
-    assert controls.plots[1].widget.filter.tolist() == list(range(12))
+    assert np.flatnonzero(abs(controls.plots[1].points[:, 0]) <= 1).tolist() == list(range(12))
     controls.lists[0].index = 0
     assert (
         controls.results.value.count('class="found ') == 10 and "without captions" in controls.results.value
     )
     choose(controls.benchmarks, "all")
-    assert not len(controls.selected) and controls.scene.points.table["data set"].nunique() == 2
+    assert not len(controls.selected) and controls.spaces[0].points.table["data set"].nunique() == 2
     for by in controls.colour.options:
         controls.colour.value = by
-        colouring = colours.colouring(controls.scene.sides[0].space, by)
-        assert controls.plots[0].widget.points[:, 2].tolist() == colouring.codes.tolist()
-    assert {"camera", "modality", "data set", "umbrella", colours.AP} < set(controls.colour.options)
+        colours, _ = plot.colouring(controls.spaces[0], by)
+        assert plot.PALETTE[controls.plots[0].points[:, 2].astype(int)].tolist() == colours.tolist()
+    assert {"camera", "modality", "data set", "umbrella", plot.AP} < set(controls.colour.options)
 
 
 @pytest.mark.parametrize("fault", [UserError("A picture is broken."), KeyboardInterrupt()])
 def test_after_a_failed_change_the_controls_name_what_is_shown(controls, monkeypatch, fault):
-    monkeypatch.setattr(controls.atlas, "scene", mock.Mock(side_effect=fault))
+    monkeypatch.setattr(controls.cache, "spaces", mock.Mock(side_effect=fault))
     choose(controls.benchmarks, "all")
-    assert controls.benchmarks.value == controls.scene.points.benchmarks
+    assert controls.benchmarks.value == controls.spaces[0].points.benchmarks
     assert re.search("broken|Interrupted", controls.status.value)
 
 
@@ -100,50 +102,50 @@ def test_reopening_embeds_and_lays_out_nothing_but_a_damaged_cache_is_made_again
     study, controls, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        for work in ("vectors_of", "lay_out"):
-            patch.setattr(scene, work, lambda *_: pytest.fail("It was computed again."))
-        again = study.explore(None, "ours", "rde")._controls.scene
-    assert np.array_equal(again.sides[1].places, controls.scene.sides[1].places)
+        for work in ("embed", "lay_out"):
+            patch.setattr(embeddings, work, lambda *_: pytest.fail("It was computed again."))
+        again = study.explore(None, "ours", "rde")._controls.spaces
+    assert np.array_equal(again[1].xy, controls.spaces[1].xy)
     study.folder.joinpath("explorer").rename(study.folder / "kept")
     study.folder.joinpath("explorer").mkdir()
     for file in study.folder.glob("kept/*"):
         (study.folder / "explorer" / file.name).write_bytes(b"cut")
-    remade = study.explore(None, "ours", "rde")._controls.scene
-    assert np.array_equal(remade.sides[0].space.ap, again.sides[0].space.ap, equal_nan=True)
+    remade = study.explore(None, "ours", "rde")._controls.spaces
+    assert np.array_equal(remade[0].ap, again[0].ap, equal_nan=True)
 
 
 def test_layouts_are_centred_aligned_and_extended_as_stated(controls, monkeypatch):
-    given, space = [], controls.scene.sides[0].space
-    monkeypatch.setattr(layouts, "layout", lambda rows, start: given.append(rows) or rows[:, :2])
-    before = space.vectors["t2i"].clone()
-    first = layouts.lay_out(space, centred=False)["places"]
-    mirrored = 1 - first.flip(1)
-    assert torch.allclose(layouts.lay_out(space, False, mirrored)["places"], mirrored, atol=1e-5)
-    layouts.lay_out(space, centred=True)
+    given, space = [], controls.spaces[0]
+    monkeypatch.setattr(layout, "layout", lambda rows, start: given.append(rows) or rows[:, :2])
+    before, nowhere = space.vectors["t2i"].clone(), np.full_like(space.xy, np.nan)
+    lay_out = partial(layout.lay_out, space.vectors["t2i"], space.points.is_caption)
+    mirrored = 1 - lay_out(False, nowhere)["xy"].flip(1)
+    assert torch.allclose(lay_out(False, mirrored.numpy())["xy"], mirrored, atol=1e-5)
+    lay_out(True, nowhere)
     assert np.linalg.norm(given[2].mean(axis=0)) < 0.3 * np.linalg.norm(given[0].mean(axis=0))
     assert torch.equal(space.vectors["t2i"], before)
-    monkeypatch.setattr(layouts, "MOST", 20)
-    assert layouts.lay_out(space, False)["places"].isfinite().all() and len(given[-1]) == 20
+    monkeypatch.setattr(layout, "MOST", 20)
+    assert lay_out(False, nowhere)["xy"].isfinite().all() and len(given[-1]) == 20
 
 
 def test_faithfulness_is_one_for_a_true_layout_and_chance_for_a_random_one():
     rng = np.random.default_rng(0)
     circle = normalize(torch.tensor(rng.normal(size=(200, 2))))
-    assert layouts.faithfulness(circle, circle.numpy()) == 1
-    assert layouts.faithfulness(circle, rng.random((200, 2))) == pytest.approx(10 / 199, abs=0.02)
+    assert layout.faithfulness(circle, circle.numpy()) == 1
+    assert layout.faithfulness(circle, rng.random((200, 2))) == pytest.approx(10 / 199, abs=0.02)
 
 
 def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
-    model, path = controls.scene.sides[0].space.model, controls.scene.points.table["path"][0]
+    model, path = controls.spaces[0].models["t2i"], controls.spaces[0].points.table["path"][0]
     size = model.spec.image.size
-    cells, pixels = kept_patches(model, read_image(path, size)), read_images([path], size)
+    cells, pixels = selected_patches(model, read_image(path, size)), read_images([path], size)
     marked = model.image(pixels).tokens[0, cells.ravel()]
     assert cells.shape == (size[0] // 8, 1)
     assert torch.allclose(marked.sum(dim=0), model.image_tokens(pixels)[0, 1:].sum(dim=0), atol=1e-5)
-    assert kept_words(model, "a red coat") == [("a", True), ("red", True), ("coat", True)]
-    assert "".join(word for word, _ in kept_words(model, "红色 née")) == "红色née"
+    assert selected_words(model, "a red coat") == [("a", True), ("red", True), ("coat", True)]
+    assert "".join(word for word, _ in selected_words(model, "红色 née")) == "红色née"
     text, tower = "a red coat and " * 30, model.text_tower
-    features, is_kept = tower(tower.tokenizer([text])), [kept for _, kept in kept_words(model, text)]
+    features, is_kept = tower(tower.tokenizer([text])), [kept for _, kept in selected_words(model, text)]
     assert len(is_kept) == 75
     assert torch.allclose(features.tokens[0, 1:-1][is_kept].sum(0), features.top(22)[0].sum(0), atol=1e-5)
 
@@ -153,21 +155,69 @@ def test_the_export_has_each_models_points(study, tmp_path):
     explorer.export(tmp_path / "points.parquet")
     rows = pd.read_parquet(tmp_path / "points.parquet")
     assert rows.groupby("model").size().to_dict() == {"ours": 36, "photos_only": 12}
-    first, model = rows.iloc[0], explorer._controls.scene.sides[0].space.model
+    first, model = rows.iloc[0], explorer._controls.spaces[0].models["t2i"]
     assert first["embedding"] == pytest.approx(model.embed_images([first["path"]], "t2i")[0], abs=1e-5)
     assert rows[["x", "y"]].stack().between(0, 1).all() and rows["ap"].count() == 24
     with pytest.raises(UserError, match="is a folder"):
         explorer.export(tmp_path)
-    assert (tmp_path / "points.parquet").exists()
+    explorer.export(tmp_path / "points.parquet")  # Its own file may be replaced.
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, pd.DataFrame.to_csv])
+def test_an_export_never_replaces_a_users_table(study, write):
+    explorer = study.explore(None, "ours")
+    write(pd.DataFrame({"mine": [1]}), file := study.folder / "points.parquet")
+    before = file.read_bytes()
+    with pytest.raises(UserError, match="not written by unireid"):
+        explorer.export(file)
+    explorer._controls.save.click()
+    assert "not written by unireid" in explorer._controls.status.value and file.read_bytes() == before
+    file.unlink()
+    explorer._controls.save.click()
+    assert len(pd.read_parquet(file)) == 72
+
+
+@pytest.mark.parametrize("way", ["all runs", "these arms", "format 1"])
+def test_a_composed_arm_has_its_own_encoder_for_each_task(trained_study, way):
+    study = type(trained_study)("08", **dict(trained_study.parameters.but(interactive=True)))
+    arms = {"frozen": study.stage2(study.stage1()), "unfrozen": study.stage2(study.stage1(), frozen=False)}
+    study.run(arms, composed={"separate": ("frozen", "unfrozen")})
+    if way == "format 1":
+        rows = pd.read_csv(file := study.folder / "runs.csv", dtype=str)
+        rows.drop(columns=["tasks", "inputs"]).to_csv(file, index=False)
+    controls = study.explore(arms if way == "these arms" else None, "separate")._controls
+    choose(controls.benchmarks, "all")
+    space, points = controls.spaces[0], controls.spaces[0].points
+    assert space.name == ("separate (stale)" if way == "format 1" else "separate")
+    for task, model in zip(("i2i", "t2i"), study.models(arms).values(), strict=True):
+        assert space.vectors[task][0].numpy() == pytest.approx(
+            model.embed_images(points.table["path"][0], task)[0], abs=1e-5
+        )
+        aps = space.ap[points.is_caption == (task == "t2i")]
+        assert np.nanmean(aps) == pytest.approx(score(model, study.data.benchmark(task))["map"], abs=1e-3)
+    assert space.rank(Path(points.table["path"][0]).read_bytes()).cosines[0] == pytest.approx(1, abs=1e-5)
+    assert space.rank(points.table["caption"].iloc[-1]).cosines == pytest.approx(
+        space.rank(len(points) - 1).cosines, abs=1e-5
+    )
+
+
+def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, two_stage, monkeypatch):
+    trained_study.run({"ours": two_stage.arm})
+    described = str(two_stage.start.arm)
+    assert list(saved_models(trained_study.runs, "09", None)) == ["ours", described]
+    with pytest.raises(UserError, match=r"There is no arm typo\. Choose from: ours\."):
+        trained_study.explore(None, "typo")
+    monkeypatch.setattr("unireid.study.runs.TRAINING_CODE", "edited")
+    assert list(saved_models(trained_study.runs, "09", None)) == ["ours (stale)", f"{described} (stale)"]
 
 
 def test_users_text_stays_text(hostile_study):
     controls = hostile_study.explore()._controls
-    table = controls.scene.points.table
+    table = controls.spaces[0].points.table
     pages = []
     for point in (0, len(table) - 1):
         controls._hover(point)
-        controls._select(np.array([point]))
+        controls._ask(point)
         pages += [controls.card.value, controls.results.value]
     controls._select(np.arange(len(table)))
     for page in [*pages, controls.results.value]:
@@ -179,7 +229,7 @@ def test_nobody_matches_a_distractor_and_markets_attributes_are_read(hostile_stu
     splits = {"train": ["0001", "0002"], "test": ["0021", "0022"]}
     content = {split: fields | {"image_index": np.array(who, object)} for split, who in splits.items()}
     savemat(file := hostile_study.data.root / "market_attribute.mat", {"market_attribute": content})
-    shown = hostile_study.explore(task="i2i")._controls.scene
+    shown = hostile_study.explore(task="i2i")._controls.spaces[0]
     known = (
         shown.points.table.drop_duplicates("person").set_index("person")[["hair", "top colour"]].fillna("")
     )
@@ -187,7 +237,7 @@ def test_nobody_matches_a_distractor_and_markets_attributes_are_read(hostile_stu
         ["short", ""],
         ["long", "red"],
     ]
-    assert not shown.sides[0].space.rank(0).is_match.any()
+    assert not shown.rank(0).is_match.any()
     file.write_text("cut")
     with pytest.raises(UserError, match="not Market-1501's attribute file"):
         attributes(hostile_study.data, "market1501", shown.points.table)

@@ -83,6 +83,8 @@ def _scored(rows: pd.DataFrame, folder: Path) -> Iterator[SavedModel]:
         listed = list(group.itertuples())
         photo = [row for row in listed if row.tasks != "t2i"]
         text = {row.target: row for row in listed if row.tasks != "i2i"}
+        if len(text) > 1:  # A stage-1 run among them is there for photo queries.
+            text.pop("", None)
         for target, row in text.items():
             source = next((each for each in photo if each.target in (target, "")), photo[0])
             runs = folder / source.run, folder / row.run
