@@ -196,9 +196,9 @@ def test_a_composed_arm_has_its_own_encoder_for_each_task(trained_study, way):
         aps = space.ap[points.is_caption == (task == "t2i")]
         assert np.nanmean(aps) == pytest.approx(score(model, study.data.benchmark(task))["map"], abs=1e-3)
     assert space.rank(Path(points.table["path"][0]).read_bytes()).cosines[0] == pytest.approx(1, abs=1e-5)
-    assert space.rank(points.table["caption"].iloc[-1]).cosines == pytest.approx(
-        space.rank(len(points) - 1).cosines, abs=1e-5
-    )
+    ranking = space.rank("a red coat")
+    pictures = model.embed_images(points.table["path"][ranking.found], "t2i")
+    assert ranking.cosines == pytest.approx(pictures @ model.embed_texts(["a red coat"])[0], abs=1e-5)
 
 
 def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, two_stage, monkeypatch):
