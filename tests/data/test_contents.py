@@ -83,7 +83,7 @@ def test_a_change_in_the_folders_is_noticed_now_and_on_reopening(market, opened,
 def test_only_touched_pictures_are_opened_again(market, opened, monkeypatch):
     data, seen, read = opened(**MARKET), [], tables.read_image
     before, table = facts(data), data.dataset("market1501").table
-    assert (table["content"] == tables.content_hashes(table["path"])).all()
+    assert table["content"].tolist() == [tables._hash(Path(path).read_bytes()) for path in table["path"]]
     monkeypatch.setattr(tables, "read_image", lambda path, size: seen.append(path) or read(path, size))
     pd.testing.assert_frame_equal(opened(**MARKET).dataset("market1501").table, table)
     data.refresh()

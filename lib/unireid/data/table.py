@@ -67,11 +67,6 @@ def sampled(table: pd.DataFrame, pictures: int | None) -> pd.DataFrame:
     return where(table, ~(table["person"].map(total) > pictures) | (table["split"] != "train"))
 
 
-def content_hashes(paths: Iterable[str]) -> np.ndarray:
-    """64 bits for each file, equal for copies under any name."""
-    return np.fromiter((_hash(Path(path).read_bytes()) for path in paths), np.uint64)
-
-
 def fingerprint(table: pd.DataFrame) -> str:
     """Changes with the rows, but not with the place of the data root."""
     return hashlib.sha256(table["stamp"].to_numpy("<u8").tobytes()).hexdigest()[:12]

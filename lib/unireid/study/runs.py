@@ -72,7 +72,7 @@ class Run:
         others = (file.parent for file in folder.parent.glob("*/run.json"))
         start = next((other for other in others if read_record(other)["weights"] == record["start"]), None)
         arm: Arm = TypeAdapter(Arm).validate_python(record["arm"])
-        return cls(arm, folder, pick_device(device), start and cls.open(start, device))
+        return cls(arm, folder, pick_device(device), cls.open(start, device) if start else None)
 
     @property
     def is_finished(self) -> bool:
@@ -153,7 +153,10 @@ class RunCache:
         validation = [benchmark.fingerprint for benchmark in self._validation(arm)]
         key = digest([arm.model_dump(mode="json"), data, weights, validation, TRAINING_CODE])
         return Run(
-            arm, self.folder / f"{arm.kind}-{key}", self.workspace.device, arm.start and self[arm.start]
+            arm,
+            self.folder / f"{arm.kind}-{key}",
+            self.workspace.device,
+            self[arm.start] if arm.start else None,
         )
 
     def records(self) -> list[dict[str, Any]]:

@@ -39,7 +39,7 @@ def rows_of(run: Run, catalog: Catalog, tasks: Collection[str], extra: list[str]
     rows, people = [], []
     for benchmark in (each for each in benchmarks_of(run, catalog) if each.task in tasks):
         scores, source = scores_of(run, benchmark), run.encoder if benchmark.task == "i2i" else run
-        marks = [
+        marks: list[Any] = [
             *benchmark.marks,
             *catalog.overlap_marks(benchmark, source.trained_on),
             *extra,

@@ -5,7 +5,7 @@ from typing import Any
 
 _MODULES = {
     "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff", "two_stages"],
-    "circle": ["ToyControls", "toy_animation", "toys"],
+    "toy": ["ToyControls", "toy_animation", "toys"],
     "conflict": [
         "cell_curves",
         "cosine_test",
