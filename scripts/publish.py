@@ -19,7 +19,7 @@ from PIL import Image
 from unireid import cli
 from unireid.batch.notebooks import NUMBERED
 from unireid.study.profiles import Parameters
-from unireid.study.results import COLUMNS, KEY, PERSON_COLUMNS, is_stale, read_rows, read_runs
+from unireid.study.results import CODE, COLUMNS, KEY, PERSON_COLUMNS, is_stale, read_rows, read_runs
 from unireid.utils.errors import UserError
 from unireid.utils.files import read_json, write_csv
 
@@ -152,8 +152,13 @@ if __name__ == "__main__":
     try:
         if for_study:
             restore(study)
-            if status := cli.main(["study", "--profile", study.name, "--out", str(study.parent), *for_study]):
-                sys.exit(status)
+        if not read_runs(study)["inputs"].str.contains(f"--code={CODE}").all():
+            raise UserError(
+                f"Other code made the scores in {study}. Run all seeds again with `unireid study`."
+            )
+        command = ["study", "--profile", study.name, "--out", str(study.parent), *for_study]
+        if for_study and (status := cli.main(command)):
+            sys.exit(status)
         publish(study)
     except UserError as error:
         sys.exit(str(error))

@@ -35,6 +35,7 @@ def test_the_runs_open_whole(stored):
     run = Run.open(next(Path("out/tiny/runs").glob("stage2-*")), "cpu")
     assert run.arm.start == run.start.arm and run.arm.frozen and run.is_finished
     assert len(run.losses) and len(run.trained_on) and len(run.validation) and run.model.text
+    assert run.budget.endswith("steps")
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from unireid.batch.notebooks import chosen_notebooks
-from unireid.batch.plans import arms_of
+from unireid.batch.plans import NotebookPlans, arms_of
 from unireid.cli import main
 from unireid.study.profiles import Parameters
 
@@ -51,6 +51,26 @@ def test_planning_runs_nothing_past_the_plan(tmp_path):
         cell = {"cell_type": "code", "metadata": {}, "source": start + source}
         (tmp_path / "10_mine.ipynb").write_text(json.dumps({"cells": [cell]}))
         assert list(arms_of(tmp_path / "10_mine.ipynb", {})) == arms
+
+
+def test_planning_finds_a_helper_in_the_working_folder_and_a_lessons_function(
+    open_study, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    (tmp_path / "my_settings.py").write_text("SEED = 3")
+    start = "import my_settings\nfrom unireid.study import Study\nstudy = Study('10', profile='smoke')"
+    cells = [
+        {
+            "cell_type": "code",
+            "metadata": {"tags": ["lesson"]},
+            "source": "def name():\n    return 'a'\n1 / 0",
+        },
+        {"cell_type": "code", "metadata": {}, "source": start + "\nstudy.plan({name(): study.stage1()})"},
+    ]
+    (file := tmp_path / "10_mine.ipynb").write_text(json.dumps({"cells": cells}))
+    plans = NotebookPlans([file], open_study().runs)
+    assert not plans.failures and list(plans.of[file].arms) == ["a"]
 
 
 @pytest.mark.parametrize("name", ["{a} $b$ 'c\" %41", os.fsdecode(b"caf\xe9")])

@@ -10,10 +10,9 @@ def test_a_probe_cannot_pass_by_knowing_the_person():
     rng = np.random.default_rng(0)
     person = pd.Series(np.arange(120).repeat(6))
     rows = rng.normal(size=(120, 200))[person] + 0.1 * rng.normal(size=(720, 200))
-    assert probes.linear_probe(rows, person)[0] > 95
-    assert probes.linear_probe(rows, person % 2, person)[0] == pytest.approx(50, abs=15)
+    assert probes.linear_probe(rows, person % 2, person) == pytest.approx(50, abs=15)
     rows[:, 0] += 20 * (person % 2)
-    assert probes.linear_probe(rows, person % 2, person)[0] > 90
+    assert probes.linear_probe(rows, person % 2, person) > 90
 
 
 def test_what_is_kept_follows_the_embedding():
@@ -24,3 +23,4 @@ def test_what_is_kept_follows_the_embedding():
     kept = [list(probes.what_is_kept(rows, person, traits).values()) for rows in (by_person, by_bag)]
     assert np.allclose(kept, [[100, 50], [50, 100]], atol=12)
     assert np.isnan(list(probes.what_is_kept(by_bag, person, traits[[]]).values())).all()
+    assert np.isnan(probes.what_is_kept(by_person, person, traits.assign(bag=person % 2))["passing"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.helpers import same_weights
@@ -31,11 +32,15 @@ def test_the_curves_start_together_and_end_at_the_validation_scores(shared_study
     assert np.allclose(curves.loc["unfrozen", 8], final[["i2i", "t2i"]].iloc[0])
 
 
-@pytest.mark.parametrize(("lost", "words"), [(9, "forget identity"), (0, "no clear harm")])
-def test_the_words_follow_the_curves(watched, lost, words):
-    curves = conflict.forgetting(watched)
-    curves["i2i"] = 50 - lost * (curves["arm"] == "unfrozen")
-    assert words in conflict.in_words(curves) and f"{lost}.0 mAP" in views.forgetting(curves).get_suptitle()
+@pytest.mark.parametrize(
+    ("lost", "control", "words"),
+    [(9, 0, "captions make"), (9, 10, "nothing here shows that captions"), (0, 0, "no clear harm")],
+)
+def test_the_words_follow_the_curves(lost, control, words):
+    arms, ends = ["frozen", "unfrozen", "identity_loss"], [50, 50 - lost, 50 - control]
+    curves = pd.DataFrame({"arm": arms, "step": 8, "i2i": ends, "t2i": np.nan})
+    said, title = conflict.in_words(curves), views.forgetting(curves).get_suptitle()
+    assert words in said and f"{lost}.0 mAP" in title and "nan" not in said + title
 
 
 def test_the_slider_shows_each_snapshot(shared_study, watched):

@@ -46,8 +46,8 @@ def edit_profile(folder, monkeypatch):
 
 
 def edit_library(folder, monkeypatch):
-    for module in (runs, results):
-        monkeypatch.setattr(module, "TRAINING_CODE", "changed")
+    monkeypatch.setattr(runs, "TRAINING_CODE", "changed")
+    monkeypatch.setattr(results, "CODE", "changed")
 
 
 def stale_rows(study):
@@ -59,8 +59,10 @@ def stale_rows(study):
 def test_a_change_withdraws_the_notebooks_that_were_not_run_again(lab, tmp_path, monkeypatch, change):
     lab("03")
     before = read_rows(lab("00").folder / "results.csv", COLUMNS)
+    lab("00").workspace.folder.write_text("report.html", "A wins")
     change(tmp_path, monkeypatch)
     folder = (study := lab("00")).folder
+    assert not (folder / "report.html").exists()
     assert stale_rows(study) == {("03", "a", 0), ("03", "b", 0)}
     card = pd.read_csv(folder / "tables/scorecard.csv", dtype=str).set_index("notebook")
     assert card.loc["03", "verdict"] == "stale" != card.loc["00", "verdict"] and pd.isna(

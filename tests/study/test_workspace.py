@@ -39,6 +39,17 @@ def test_a_file_that_was_edited_since_is_kept(open_study):
     assert [file.read_text() for file in study.folder.glob("edited/*/tables/*")] == ["mine"]
 
 
+def test_an_edit_outlives_going_stale_twice(open_study):
+    study, table = open_study(), pd.DataFrame({"a": [1]})
+    study.show(table, "t", "")
+    (study.folder / "tables/test_t.tex").write_text("mine")
+    with pytest.warns(match="had been changed"):
+        study.workspace.folder.set_aside("test")
+    study.show(table, "t", "")
+    study.workspace.folder.set_aside("test")
+    assert [file.read_text() for file in study.folder.glob("edited/*/tables/*")] == ["mine"]
+
+
 def test_a_profile_that_needs_a_gpu_does_not_fall_back_on_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)

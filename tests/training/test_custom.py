@@ -73,12 +73,17 @@ VALUES = [
     "(lambda by: lambda: by)(2)",
     "(lambda scale=2: scale)",
     "(threading.Lock(), 2)",
+    "re.compile(str(2))",
+    "types.MappingProxyType(dict(a=2))",
+    "torch.vmap(abs, in_dims=2)",
 ]
 
 
 @pytest.mark.parametrize("value", VALUES)
 def test_any_value_that_the_loss_reads_counts_too(tmp_path, value):
-    imports = "import collections, dataclasses, decimal, functools, threading, types, numpy, pandas, torch"
+    imports = (
+        "import collections, dataclasses, decimal, functools, re, threading, types, numpy, pandas, torch"
+    )
     source, edited = (
         imports + SOURCE.replace("= 2", f"= {each}")
         for each in (value, value.replace("=2:", "=9:").replace("2)", "9)"))
@@ -101,6 +106,25 @@ def test_a_helper_of_ones_own_is_followed_but_not_its_docstring(tmp_path, monkey
 
     helper = "BY = 2\ndef scaled(loss):\n    return BY * loss\n"
     assert code(helper) == code(helper.replace(":", ':\n    "Why."')) != code(helper.replace("2", "90"))
+
+
+def test_the_name_of_a_keyword_counts(tmp_path):
+    sources = [SOURCE.replace("* loss", f"* loss.clamp({name}=0)") for name in ("min", "max")]
+    assert len({defined(source, tmp_path / "a.py").code for source in sources}) == 2
+
+
+def test_a_module_that_a_method_takes_from_a_package_is_followed(tmp_path, monkeypatch):
+    source = SOURCE.replace("return helper(", "from my_package import part; return part.scaled(")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "my_package").mkdir()
+    (tmp_path / "my_package/__init__.py").touch()
+    codes = set()
+    for by in (2, 90):
+        (tmp_path / "my_package/part.py").write_text(f"scaled = lambda loss: {by} * loss")
+        codes.add(defined(source, tmp_path / "a.py").code)
+        del sys.modules["my_package"], sys.modules["my_package.part"]
+    assert len(codes) == 2
 
 
 def test_a_variable_of_the_notebook_counts_only_where_the_loss_reads_it(tmp_path):

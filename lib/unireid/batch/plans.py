@@ -1,13 +1,14 @@
 """What the notebooks would train, found without a kernel.
 
 A notebook names its arms in one statement, `study.plan(ARMS)`. The code above that is run here, and ARMS is
-evaluated. Cells tagged `lesson` are left out.
+evaluated. Of cells tagged `lesson`, only the imports and definitions are run.
 """
 
 import ast
 import contextlib
 import io
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from unireid.study.scheduler import side_by_side
 from unireid.training.arms import Arm, stages
 from unireid.utils.errors import UserError
 
+DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+
 
 def arms_of(notebook: Path, parameters: dict[str, Any]) -> Arms:
     namespace: dict[str, Any] = {"__name__": "__main__"}
@@ -27,7 +30,9 @@ def arms_of(notebook: Path, parameters: dict[str, Any]) -> Arms:
     sources = ["".join(cell["source"]) for cell in cells]
     for cell, source in zip(cells, sources, strict=True) if "study.plan(" in "".join(sources) else ():
         tags = cell["metadata"].get("tags", ())
-        for statement in [] if "lesson" in tags else ast.parse(source).body:
+        for statement in ast.parse(source).body:
+            if "lesson" in tags and not isinstance(statement, DEFINITIONS):
+                continue
             match statement:
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name("study"), "plan"), [arms])):
                     return eval(compile(ast.Expression(arms), notebook.name, "eval"), namespace)
@@ -45,12 +50,12 @@ class NotebookPlans:
     def __init__(self, notebooks: list[Path], runs: RunCache) -> None:
         self.runs, self.failures = runs, list[str]()
         self.of: dict[Path, Plan] = {}
+        sys.path += {str(Path.cwd())} - set(sys.path)  # A kernel finds the user's own modules there too.
         for notebook in notebooks:
             try:
                 with contextlib.redirect_stdout(io.StringIO()):
-                    self.of[notebook] = Plan(
-                        runs, arms_of(notebook, runs.workspace.parameters.for_papermill())
-                    )
+                    arms = arms_of(notebook, runs.workspace.parameters.for_papermill())
+                self.of[notebook] = Plan(runs, arms)
                 self.of[notebook].table()
             except (Exception, SystemExit) as error:  # Whatever one does wrong, the others should still run.
                 is_early = isinstance(error, SystemExit)

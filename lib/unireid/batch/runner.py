@@ -70,7 +70,7 @@ def run_study(
         _torchrun(processes, workspace.device, arguments)
         plans = NotebookPlans(notebooks, runs)
     failures = _train(plans) if train_only else _execute(plans)
-    if not train_only or (workspace.folder.path / "report.html").exists():
+    if not train_only:
         from unireid.batch.report import write_report  # It needs Jupyter, which training does not.
 
         ending = "Ended, with failures," if failures else "Done"
@@ -112,14 +112,14 @@ def _execute(plans: NotebookPlans) -> list[str]:
     from unireid.batch.kernel import Kernel
 
     workspace, failures = plans.runs.workspace, []
+    sys.stderr.writelines(f"{failure} It is tried all the same.\n" for failure in plans.failures)
     for notebook, plan in list(plans.of.items()):
         # Missing data is a failure, which the notebook reports. These are facts about the user's own data.
         for reason in [each for each in (NO_CAPTIONS, NO_VALIDATION) if each in plan.not_run.values()][:1]:
             print(f"Left out {notebook.stem}, because {reason}")
             del plans.of[notebook]
-    for notebook in [
-        each for each in plans.of if "01" <= each.name[:2] <= "08" and not workspace.profile.data.i2i
-    ]:
+    needing_photos = [each for each in plans.of if "01" <= each.name[:2] <= "08"]
+    for notebook in () if workspace.profile.data.i2i else needing_photos:
         print(f"Left out {notebook.stem}, because the profile has no benchmark for photo queries.")
         del plans.of[notebook]
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.

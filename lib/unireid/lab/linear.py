@@ -180,5 +180,7 @@ def cells(curves: pd.DataFrame) -> pd.DataFrame:
 def rule(found: pd.DataFrame) -> tuple[float, float]:
     """The `transfer` above which freezing helped in every cell, and the share of the others where it hurt."""
     hurt = found["i2i"] < 0
-    level = found.loc[hurt, "transfer"].max() if hurt.any() else 0.0
+    if not hurt.any():
+        return 0.0, 0.0
+    level = found.loc[hurt, "transfer"].max()
     return float(level), float(hurt[found["transfer"] <= level].mean())

@@ -1,42 +1,22 @@
-"""What an embedding keeps: who someone is, cues that no caption names, and things that come and go."""
-
-from collections.abc import Mapping
+"""What an embedding keeps: cues that no caption names, and things that come and go."""
 
 import numpy as np
 import pandas as pd
 
-from unireid.data.attributes import attributes
 from unireid.data.benchmarks import Benchmark
-from unireid.data.catalog import Catalog
 from unireid.data.simulation.people import DESCRIBED
-from unireid.models.model import ReidModel, Task
 
 PASSING = ("umbrella", "bag", "open jacket", "backpack", "handbag", "hat")  # what can come and go
 MOST = 1200  # pictures for a probe
 FOLDS = 3
-FEWEST = 2 * FOLDS  # pictures of a camera or a trait. Rarer values are left out.
-
-
-def probes(models: Mapping[str, tuple[ReidModel, Task]], data: Catalog) -> pd.DataFrame:
-    """What a linear classifier reads from each model's vectors for a task, in the largest test gallery."""
-    benchmark = max(data.benchmarks["test"], key=lambda each: (each.task == "i2i", len(each.gallery)))
-    pictures = sample_of(benchmark)
-    labels = pictures[["person", "camera"]].join(attributes(data, benchmark.name, pictures).filter(PASSING))
-    rows = {}
-    for name, (model, task) in models.items():
-        vectors = model.embed_images(pictures["path"], task)
-        found = {
-            label: linear_probe(vectors, values, None if label == "person" else pictures["person"])
-            for label, values in labels.items()
-        }
-        rows[name] = {label: accuracy for label, (accuracy, _) in found.items()}
-    rows["chance"] = {label: chance for label, (_, chance) in found.items()}
-    return pd.DataFrame(rows).T.dropna(axis=1).rename_axis("vectors")
+FEWEST = 2 * FOLDS  # pictures of a trait. Rarer values are left out.
 
 
 def what_is_kept(rows: np.ndarray, person: pd.Series, traits: pd.DataFrame) -> dict[str, float]:
     """Two accuracies in percent, with chance at 50. Each is NaN where `traits` lacks its labels."""
-    passing = [linear_probe(rows, traits[name], person)[0] for name in traits.filter(PASSING)]
+    # A label that is given once for a person, as Market-1501's are, would only measure identity.
+    varying = [name for name in traits.filter(PASSING) if traits[name].groupby(person).nunique().max() > 1]
+    passing = [linear_probe(rows, traits[name], person) for name in varying]
     is_described = set(DESCRIBED) <= set(traits)
     return {
         "unnamed": look_alike_accuracy(rows, person, descriptions(traits)) if is_described else np.nan,
@@ -50,22 +30,18 @@ def sample_of(benchmark: Benchmark) -> pd.DataFrame:
     return gallery.sample(frac=1, random_state=0).groupby("person").head(8).sort_values("person")[:MOST]
 
 
-def linear_probe(rows: np.ndarray, labels: pd.Series, person: pd.Series | None = None) -> tuple[float, float]:
-    """Balanced accuracy and its chance level, in percent. With `person`, it is tested on other people."""
+def linear_probe(rows: np.ndarray, labels: pd.Series, person: pd.Series) -> float:
+    """The balanced accuracy, in percent, of a linear classifier on other people than it was fitted to."""
     from sklearn.linear_model import RidgeClassifier  # slow to import
-    from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predict
+    from sklearn.model_selection import GroupKFold, cross_val_predict
 
-    kept = (labels.map(labels.value_counts()) >= (FOLDS if person is None else FEWEST)).to_numpy(
-        bool, na_value=False
-    )
-    codes = pd.factorize(labels[kept])[0]
-    groups = None if person is None else pd.factorize(person[kept])[0]
-    if len(set(codes)) < 2 or (groups is not None and len(set(groups)) < FOLDS):
-        return np.nan, np.nan
-    folds = StratifiedKFold(FOLDS) if groups is None else GroupKFold(FOLDS)
+    kept = (labels.map(labels.value_counts()) >= FEWEST).to_numpy(bool, na_value=False)
+    codes, groups = pd.factorize(labels[kept])[0], pd.factorize(person[kept])[0]
+    if len(set(codes)) < 2 or len(set(groups)) < FOLDS:
+        return np.nan
     probe = RidgeClassifier(alpha=0.1, class_weight="balanced")
-    is_right = cross_val_predict(probe, rows[kept], codes, groups=groups, cv=folds) == codes
-    return 100 * float(pd.Series(is_right).groupby(codes).mean().mean()), 100 / len(set(codes))
+    is_right = cross_val_predict(probe, rows[kept], codes, groups=groups, cv=GroupKFold(FOLDS)) == codes
+    return 100 * float(pd.Series(is_right).groupby(codes).mean().mean())
 
 
 def descriptions(traits: pd.DataFrame) -> np.ndarray:

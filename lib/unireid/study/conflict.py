@@ -12,7 +12,6 @@ from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
 from unireid.evaluation import score
 from unireid.lab import linear
-from unireid.lab.probes import probes as probes
 from unireid.lab.probes import sample_of, what_is_kept
 from unireid.models.model import ReidModel
 from unireid.models.storage import load
@@ -23,6 +22,7 @@ from unireid.utils.digests import digest, source_digest
 from unireid.utils.files import read_json, write_json
 
 PROBES = {"unnamed": "cues that no caption names", "passing": "things that come and go"}
+CLEAR = 1.0  # mAP. Two curves of one seed that end closer than this are not told apart.
 
 
 def forgetting(runs: Mapping[str, Run]) -> pd.DataFrame:
@@ -58,14 +58,15 @@ def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
     ends = curves.groupby("arm", sort=False)[["i2i", "t2i"]].last()
     (reference, arm, *controls), gains = ends.index, ends - ends.iloc[0]
     i2i, t2i = gains.loc[arm]
-    outcome = "make the encoder forget identity" if i2i < -1 else "do photo queries no clear harm"
-    said = [
-        f"On the validation people, `{arm}` ends {i2i:+.1f} I2I and {t2i:+.1f} T2I mAP from `{reference}`."
-    ]
-    said += [f"So here captions {outcome}."]
-    said += [
-        f"For the control `{name}`, the I2I difference is {gains.loc[name, 'i2i']:+.1f}." for name in controls
-    ]
+    said = [f"On the validation people, `{arm}` ends {i2i:+.1f} I2I mAP from `{reference}`."]
+    said += [f"In T2I it ends {t2i:+.1f}."] * pd.notna(t2i)
+    said += [f"The control `{name}` ends {gains.loc[name, 'i2i']:+.1f} in I2I." for name in controls]
+    if i2i >= -CLEAR:
+        said.append("So here captions do photo queries no clear harm.")
+    elif gains["i2i"].get("identity_loss", i2i) > i2i + CLEAR:
+        said.append("So here captions make the encoder forget identity.")
+    else:
+        said.append("So the encoder forgets identity, but nothing here shows that captions are the cause.")
     for column, what in PROBES.items() if probed is not None else ():
         if len(own := probed.loc[probed["arm"] == arm, column].dropna()):  # type: ignore[union-attr, index]
             said.append(
@@ -92,10 +93,8 @@ def place(cell: Mapping[str, float]) -> str:
 
 def same_steps(first: Stage1, data: Catalog) -> dict[str, Any]:
     """The fields of a stage 2 that gives a text tower the steps, batch size and captions that `first` did."""
-    batch, is_there = (
-        first.captioned_batch.size,
-        not data.missing([*first.captioned, *data.roles.i2i, *data.roles.t2i]),
-    )
+    batch = first.captioned_batch.size
+    is_there = not data.missing([*first.captioned, *data.roles.i2i, *data.roles.t2i])
     pairs = first.epochs * first.steps * batch
     epochs = (
         math.ceil(pairs / data.training_facts(first.captioned, ())[1]) if first.captioned and is_there else 1

@@ -16,12 +16,12 @@ import torch
 from unireid.study import scorecard
 from unireid.study.planning import Plan, plain_name
 from unireid.study.profiles import load_profile
-from unireid.study.runs import TRAINING_CODE, Run
-from unireid.study.scores import SCORING_CODE, rows_of, seen_by
+from unireid.study.runs import SCORING_CODE, TRAINING_CODE, Run
+from unireid.study.scores import rows_of, seen_by
 from unireid.study.workspace import StudyFolder, Workspace
 from unireid.training.arms import Arm, Stage2, stages
 from unireid.utils.devices import has_fast_bf16
-from unireid.utils.digests import digest, revision
+from unireid.utils.digests import digest, revision, source_digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import read_csv, read_json, write_json
 
@@ -32,6 +32,8 @@ PERSON_COLUMNS = [*KEY, "person", "queries", "ap", "setting"]
 RUN_COLUMNS = ["notebook", "arm", "target", "seed", "run", "tasks", "inputs"]
 NUMBERS = {"seed": int, "value": float, "queries": int, "ap": float}
 STALE = "stale"
+# All that can change a score, a verdict or one of the lab's figures.
+CODE = digest([TRAINING_CODE, SCORING_CODE, source_digest("study/verdicts.py", "lab/*.py")])
 LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "numpy", "pillow")
 Source = str | Mapping[int, str]  # an arm's name, or one for each seed
 Composed = Mapping[str, tuple[Source, Source]]  # by name, the arm for I2I and the arm for T2I
@@ -199,10 +201,10 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> Any:
 
 
 def _shared_inputs(workspace: Workspace) -> dict[str, str]:
-    """A score with other `--set` values is no staler for that: its marks name them."""
+    """Other `--set` values make a score stale only if they change its data. Its marks name them."""
     parameters = workspace.parameters
     return {
-        "--code": digest([TRAINING_CODE, SCORING_CODE]),
+        "--code": CODE,
         "--profile": load_profile(parameters.profile).fingerprint,
         "--set": digest(ascii(workspace.changes)),
     }

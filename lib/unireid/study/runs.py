@@ -37,15 +37,10 @@ from unireid.utils.files import FORMULA, discard_drafts, flush, read_csv, read_j
 # Read at import, so that it is the digest of the code that is running. What the readers do shows in the data.
 TRAINING_CODE = source_digest(
     *("training/*.py", "losses/*.py", "models/*.py", "models/*.safetensors"),
-    *(
-        "data/augment.py",
-        "data/images.py",
-        "data/sampling.py",
-        "data/loader.py",
-        "lab/controls.py",
-        "utils/distributed.py",
-    ),
+    *("data/augment.py", "data/images.py", "data/sampling.py", "data/loader.py"),
+    *("lab/controls.py", "utils/devices.py", "utils/distributed.py"),
 )
+SCORING_CODE = source_digest("metrics.py", "evaluation.py", "data/benchmarks.py")
 CHECKPOINT_FILE = "checkpoint.pt"
 CHECKPOINT_SECONDS = 10  # A tiny run would otherwise spend much of its time on checkpoints.
 DRIFT_PICTURES = 64
@@ -135,7 +130,10 @@ class Run:
         """The steps of each run in the chain, and the pictures that they saw in all."""
         histories = [run.history for run in self.chain if not run.arm.imported]
         steps = " + ".join(f"{len(history):,}" for history in histories) or "0"
-        return f"{steps} steps, {sum(history['pictures'].sum() for history in histories):,.0f} pictures"
+        seen = sum(
+            history.filter(["pictures"]).to_numpy().sum() for history in histories
+        )  # Format 1 has none.
+        return f"{steps} steps" + f", {seen:,.0f} pictures" * bool(seen)
 
     @property
     def encoder(self) -> "Run":
@@ -150,14 +148,10 @@ class RunCache:
     def __getitem__(self, arm: Arm) -> Run:
         data = [self._facts(stage)[0] for stage in stages(arm)]
         weights = [local_weights(tower) for stage in stages(arm) for tower in (stage.image, stage.text)]
-        validation = [benchmark.fingerprint for benchmark in self._validation(arm)]
+        validation = [(benchmark.fingerprint, SCORING_CODE) for benchmark in self._validation(arm)]
         key = digest([arm.model_dump(mode="json"), data, weights, validation, TRAINING_CODE])
-        return Run(
-            arm,
-            self.folder / f"{arm.kind}-{key}",
-            self.workspace.device,
-            self[arm.start] if arm.start else None,
-        )
+        start = self[arm.start] if arm.start else None
+        return Run(arm, self.folder / f"{arm.kind}-{key}", self.workspace.device, start)
 
     def records(self) -> list[dict[str, Any]]:
         return [read_record(file.parent) for file in self.folder.glob("*/run.json")]

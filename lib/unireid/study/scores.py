@@ -9,12 +9,11 @@ from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
 from unireid.evaluation import score
 from unireid.metrics import METRICS
-from unireid.study.runs import Run
+from unireid.study.runs import SCORING_CODE, Run
 from unireid.training.arms import Stage1, stages
-from unireid.utils.digests import digest, source_digest
+from unireid.utils.digests import digest
 from unireid.utils.files import read_json, write_json
 
-SCORING_CODE = source_digest("metrics.py", "evaluation.py", "data/benchmarks.py")
 SAW_TARGET = "† stage 1 saw the target's captions"
 
 

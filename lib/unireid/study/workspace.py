@@ -21,21 +21,11 @@ from unireid.utils.files import atomic_write, files_in, write_csv
 NUMBERED = "[0-9][0-9]_*"
 # What format 1 wrote, which kept no list of its files.
 FORMAT_1 = [
-    *[
-        "results.json",
-        "results.csv",
-        "runs.csv",
-        "provenance.csv",
-        "split.csv",
-        "report.html",
-        "person_ap/*.csv",
-    ],
+    *("results.json", "results.csv", "runs.csv", "provenance.csv", "split.csv", "report.html"),
+    *("person_ap/*.csv", "tables/scorecard.*"),
     *(f"{place}{NUMBERED}" for place in ("", "figures/", "tables/")),
-    *(
-        f"model*/{name}"
-        for name in ("model.json", "weights.safetensors", "trained_on.csv", "text/*", "image/*")
-    ),
-    "tables/scorecard.*",
+    *("model*/model.json", "model*/weights.safetensors", "model*/trained_on.csv"),
+    *("model*/text/*", "model*/image/*"),
 ]
 
 
@@ -94,7 +84,8 @@ class StudyFolder:
     def writing(self, name: str) -> Iterator[Path]:
         """Yields a path to write a file or a folder at. If the block ends well, that takes this name."""
         target = self.path / name
-        with self.lock, self._listing() as written, atomic_write(target) as draft:
+        # The list is saved first, so that an interruption leaves no file of ours that it lacks.
+        with self.lock, atomic_write(target) as draft, self._listing() as written:
             yield draft
             files = {Path(name, file.relative_to(draft)).as_posix(): file for file in files_in(draft)}
             for each in files:
@@ -118,10 +109,12 @@ class StudyFolder:
             draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
     def set_aside(self, notebook: str) -> None:
-        """Moves the notebook's tables, figures and executed copy to `stale/`."""
+        """Moves the notebook's tables, figures and executed copy to `stale/`, and the report with them."""
         with self.lock:
-            for name in [name for name in self._written() if not name.startswith(("stale/", "model"))]:
-                if Path(name).name.startswith(f"{notebook}_") and (self.path / name).is_file():
+            for name, expected in self._written().items():
+                is_its = Path(name).name.startswith((f"{notebook}_", "report.html"))
+                if is_its and not name.startswith(("stale/", "model")) and (self.path / name).is_file():
+                    self._keep_if_edited(name, expected)
                     with self.writing(f"stale/{name}") as draft:
                         shutil.copyfile(self.path / name, draft)
                     (self.path / name).unlink()

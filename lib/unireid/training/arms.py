@@ -3,8 +3,6 @@
 Stage 2's defaults are RDE's published ones. Stage 1's are reconstructed.
 """
 
-import inspect
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -19,13 +17,10 @@ from unireid.data.sampling import BatchShape
 from unireid.models.specs import HeadSpec, ImageSpec, TextSpec
 from unireid.training.optimiser import Optimiser
 from unireid.utils.devices import Precision
-from unireid.utils.errors import UserError
 from unireid.utils.settings import Settings, Share
-from unireid.utils.user_code import code_digest, snapshot
+from unireid.utils.user_code import Custom
 
-Plain = bool | int | float | str | None
 Meanings = Mapping[str, tuple[str, ...]]  # the data sets that a placeholder stands for
-_DEFINED_HERE: dict[str, type] = {}
 
 
 class Matching(Settings):
@@ -53,41 +48,6 @@ class Matching(Settings):
 
     def __str__(self) -> str:
         return self.name.upper() + " pair-only" * self.pair_only
-
-
-class Custom(Settings):
-    """An objective that was written in a notebook or a script. `custom` makes one."""
-
-    name: str
-    code: str  # a digest of all that it refers to, so that an edit is a new run
-    settings: tuple[tuple[str, Plain], ...]
-    pickled: bytes = Field(b"", exclude=True, repr=False)  # never stored, so no file can bring code
-
-    @property
-    def kind(self) -> Any:
-        """The class as it was when the arm was made: itself if nothing has changed since, or else a copy."""
-        if (kind := _DEFINED_HERE.get(self.code)) and code_digest(kind) == self.code:
-            return kind
-        if not self.pickled:
-            raise UserError(
-                f"{self.name} refers to something that cannot be copied, such as an open file, so it trains "
-                "only in one process and as it was when its arm was made. Make that thing in `setup`."
-            )
-        return pickle.loads(self.pickled)
-
-    def __str__(self) -> str:
-        return " ".join([self.name, *(f"{name}={value}" for name, value in self.settings)])
-
-
-def custom(kind: Any, **settings: Plain) -> Custom:
-    """For an arm's `objective`: a subclass of its stage's objective, and the keywords of its `setup`."""
-    try:
-        inspect.signature(kind.setup).bind("self", "catalog", **settings)
-    except (AttributeError, TypeError) as error:
-        raise UserError(f"{kind} is no objective whose `setup` takes these settings: {error}.") from None
-    _DEFINED_HERE[code := code_digest(kind)] = kind
-    fields = {"name": kind.__name__, "code": code, "settings": sorted(settings.items())}
-    return Custom.parse(fields | {"pickled": snapshot(kind)})
 
 
 class Recipe(Settings):
@@ -272,9 +232,7 @@ class Stage2(Stage2Recipe):
     target: str  # a captioned set, or several joined by "+"
     keep_shared: tuple[str, ...] = ()
     objective: Custom | None = None  # in place of the stage's own
-    snapshots: NonNegativeInt = (
-        0  # copies of the model to keep, evenly spaced from its start to before its end
-    )
+    snapshots: NonNegativeInt = 0  # copies of the model to keep, evenly spaced from its start on
     seed: NonNegativeInt = 0
 
     kind: ClassVar = "stage2"

@@ -33,9 +33,8 @@ def forgetting(curves: pd.DataFrame, kept: pd.DataFrame | None = None) -> Figure
         panel.set(title=title, xlabel="steps of stage 2")
     ends = curves.groupby("arm", sort=False)[list(TASKS)].last()
     i2i, t2i = ends.iloc[1] - ends.iloc[0]
-    figure.suptitle(
-        f"{ends.index[1]} ends {_apart(i2i)} {ends.index[0]} on photos, and {_apart(t2i)} it on text"
-    )
+    on_text = f", and {_apart(t2i)} it on text" * pd.notna(t2i)
+    figure.suptitle(f"{ends.index[1]} ends {_apart(i2i)} {ends.index[0]} on photos{on_text}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
@@ -56,7 +55,8 @@ def drift(pictures: pd.DataFrame, embeddings: Mapping[int, np.ndarray], *steps: 
             thumbnail_at(panel, pictures["path"].iloc[row], places[step][row], ORANGE)
         panel.set(xlim=(-reach, reach), ylim=(-reach, reach), xticks=[], yticks=[])
         panel.set_title(f"Step {step}: their mean cosine is {_likeness(embeddings[step][own]):.2f}")
-    figure.suptitle("One person's pictures move apart")
+    has_parted = _likeness(last[own]) < _likeness(first[own])
+    figure.suptitle("One person's pictures move apart" if has_parted else "Nobody's pictures move apart")
     return figure
 
 
