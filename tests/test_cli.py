@@ -17,7 +17,7 @@ DAMAGE = {
     "hollow": lambda content: json.dumps(
         {key: json.loads(content)[key] for key in ("format", "version")}
     ).encode(),
-    "newer": lambda content: content.replace(b'"version": 1', b'"version": 99'),
+    "newer": lambda content: content.replace(b'"version": ', b'"version": 9'),
 }
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.processes import forks, status_of
+from unireid import cli
 from unireid.study.profiles import load_profile
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -20,6 +21,9 @@ PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
+
+
+WITH_EXAMPLES = [page for page in sorted(PAGES) if page.name != "start.md" and blocks(page, "(?:sh|python)")]
 
 
 def run_installed(words, folder):
@@ -33,36 +37,54 @@ def run_installed(words, folder):
     runpy.run_module(words[0], run_name="__main__")
 
 
-@forks
-@pytest.mark.slow
-def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(tmp_path):
-    site, home = tmp_path / "site", tmp_path / "my folder"
-    home.mkdir()
+def on_smoke(example):
+    example = re.sub(r"unireid study(?! --profile)", "unireid study --profile demo", example)
+    return re.sub(r"\bdemo\b", "smoke", example)
+
+
+def words_of(line, folder):
+    return [str(next(folder.glob(word))) if "*" in word else word for word in shlex.split(on_smoke(line))]
+
+
+@pytest.fixture(scope="module")
+def toured(tmp_path_factory):
+    """A folder in which the first tour was taken, with unireid from a wheel and an edited notebook."""
+    site, home = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("my folder")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*pip, "--target", site, ROOT], check=True)
-    assert len(list(site.glob("unireid/notebooks/*.ipynb"))) == len(list(ROOT.glob("notebooks/*.ipynb")))
     environment = {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
-
     (tour,) = blocks(ROOT / "docs/start.md", "sh")
-    for line in tour.replace("/demo/", "/smoke/").replace("study", "study --profile smoke").splitlines():
-        words = [str(next(home.glob(word))) if "*" in word else word for word in shlex.split(line)]
-        assert status_of(run_installed, words, home, environment=environment) == 0, line
+    for line in tour.splitlines():
+        assert status_of(run_installed, words_of(line, home), home, environment=environment) == 0, line
         if line == "unireid notebooks":
             notebook = nbformat.read(file := next(home.glob("notebooks/00_*")), 4)
             notebook.cells.append(nbformat.v4.new_code_cell("open('edited', 'w').write(unireid.__file__)"))
             nbformat.write(notebook, file)
+    return site, home
+
+
+@forks
+@pytest.mark.slow
+def test_the_first_tour_works_from_a_wheel_with_an_edited_notebook(toured):
+    site, home = toured
+    assert len(list(site.glob("unireid/notebooks/*.ipynb"))) == len(list(ROOT.glob("notebooks/*.ipynb")))
     assert (home / "edited").read_text().startswith(str(site))
     assert all(
         (home / name).exists() for name in ("found.png", "tuned/model.json", "outputs/smoke/report.html")
     )
 
 
+@forks
 @pytest.mark.slow
-def test_the_example_of_a_new_loss_gets_a_verdict(open_study, tmp_path):
-    source, study = "\n".join(blocks(ROOT / "docs/extending.md", "python")), open_study()
-    (file := tmp_path / "example.py").write_text(source)
-    exec(compile(source, file, "exec"), {"__name__": "__main__", "study": study})
-    assert "sigmoid - two_stage" in (study.folder / "tables/scorecard.csv").read_text()
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_a_pages_examples_run_after_the_tour(toured, page, monkeypatch, capsys):
+    monkeypatch.chdir(home := toured[1])
+    for line in "".join(blocks(page, "sh")).splitlines():
+        assert cli.main(words_of(line, home)[1:]) == 0, line
+    exec(on_smoke("\n".join(blocks(page, "python"))), {"__name__": "__main__"})
+    assert capsys.readouterr().out
+    if page.name == "extending.md":
+        assert "sigmoid - two_stage" in (home / "outputs/smoke/tables/scorecard.csv").read_text()
 
 
 def test_every_profile_in_the_manual_is_valid(tmp_path):

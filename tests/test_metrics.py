@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.helpers import golden
 from unireid import UserError, metrics
 from unireid.metrics import METRICS, evaluate
-from unireid.speed import scoring
+from unireid.speed import generated
 
 
 def figures(scores):
@@ -85,7 +85,7 @@ def test_the_device_counts_ranks_as_the_host_does_ties_included(seed):
 
 
 def test_scoring_never_holds_the_whole_matrix():
-    given = scoring.generated(0.3, shrink=20)
+    given = generated(0.3, shrink=20)
     with torch.profiler.profile(profile_memory=True) as profile:
         metrics.evaluate(given[0][:, :8], given[1][:, :8], *given[2:], chunk=16)
     assert max(event.cpu_memory_usage for event in profile.events()) == 16 * len(given[1]) * 4

@@ -40,9 +40,9 @@ def test_captions_name_what_comes_and_goes_only_when_it_is_there():
         assert len(set(captions)) > 40
 
 
-def test_the_dial_changes_appearance_and_nothing_else(shared_study):
-    world, folder = shared_study.profile.world, shared_study.data.folder
-    still, lively = (pd.read_csv(world.labels(name, folder)).groupby("identity") for name in world.dial)
+def test_change_moves_what_comes_and_goes_and_nothing_else(shared_study, tmp_path):
+    worlds = (shared_study.profile.world.but(change=change) for change in (0, 1))
+    still, lively = (pd.read_csv(world.labels("sim_mix", tmp_path)).groupby("identity") for world in worlds)
     assert still["bag"].nunique().max() == 1 and lively["bag"].nunique().max() == 2
     assert all(
         still[name].agg(list).equals(lively[name].agg(list)) for name in ("top colour", "split", "camera")

@@ -1,11 +1,10 @@
 import shutil
 import threading
-from pathlib import Path
 
 import pytest
 import torch
 
-from tests.helpers import VIT, plan_of
+from tests.helpers import VIT, plan_of, put_pictures, same_weights
 from unireid.study import planning, runs
 from unireid.training.stage1 import Stage1Objective
 
@@ -75,12 +74,12 @@ def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
 
 
 @pytest.mark.slow
-def test_training_never_looks_at_a_test_picture(open_study):
+def test_no_test_picture_reaches_training_or_validation(open_study, two_stage):
     study = open_study()
     for benchmark in study.data.benchmarks["test"]:
-        for path in {*benchmark.query["path"], *benchmark.gallery["path"]}:
-            Path(path).write_bytes(b"")
-    assert "val_t2i" in study.train(study.stage2(study.stage1())).validation
+        put_pictures(study.folder, *benchmark.query["path"], *benchmark.gallery["path"])
+    run = study.train(two_stage.arm)
+    assert same_weights(run.model, two_stage.model) and run.validation.equals(two_stage.validation)
 
 
 @pytest.mark.slow

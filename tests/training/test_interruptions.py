@@ -41,13 +41,12 @@ def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
 
 
 def be_killed_while_saving(out):
-    def save(state, file, whole=torch.save):
-        whole(state, file)
-        if len(state["history"]) > 3:
-            os.truncate(file, 1000)
+    def flush(draft):
+        if len(torch.load(draft)["history"]) > 3:
+            os.truncate(draft, 1000)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    torch.save, runs.CHECKPOINT_SECONDS = save, 0
+    loop.flush, runs.CHECKPOINT_SECONDS = flush, 0
     study = smoke_study(out)
     study.train(study.stage1())
 

@@ -51,7 +51,7 @@ def test_a_refusal_takes_little_memory(tmp_path, kind):
 
 
 def test_aliases_below_the_limit_work():
-    assert load_profile("demo").world.sets["sim_change_50"].val == 50
+    assert load_profile("demo").world.sets["sim_far"].val == 120
 
 
 def test_a_huge_picture_is_refused_from_its_header(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def write_report(workspace: Workspace) -> Path:
 
 def _section(file: Path, card: pd.DataFrame) -> dict[str, Any]:
     """Prose, tables and figures. A cell tagged `notebook-only` speaks of code, and is left out."""
-    parts, title, failure = [], file.stem, ""
+    parts, title, failure = list[dict[str, str]](), file.stem, ""
     for cell in nbformat.read(file, as_version=4).cells:
         tags = cell.metadata.get("tags", ())
         if cell.metadata.get("papermill", {}).get("status") == "running":

@@ -50,7 +50,7 @@ def drift(pictures: pd.DataFrame, embeddings: Mapping[int, np.ndarray], *steps: 
     reach = 1.3 * max(np.abs(each[own]).max() for each in places.values()) or 1
     figure, axes = panels(len(steps), height=3.6)
     for panel, step in zip(axes, steps, strict=True):
-        panel.scatter(*places[step].T, s=6, color=GREY, alpha=0.6)
+        panel.scatter(places[step][:, 0], places[step][:, 1], s=6, color=GREY, alpha=0.6)
         for row in own:
             thumbnail_at(panel, pictures["path"].iloc[row], places[step][row], ORANGE)
         panel.set(xlim=(-reach, reach), ylim=(-reach, reach), xticks=[], yticks=[])

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -83,14 +84,11 @@ def contact_sheet(found: pd.DataFrame, title: str = "") -> Figure:
 def thumbnail_at(axes: Axes, path: str, place: np.ndarray, colour: str, beside: bool = False) -> None:
     """A picture in a frame of this colour: on a point, or beside it on a line."""
     picture, frame = OffsetImage(read_image(path, (96, 48)), zoom=0.42), {"ec": colour, "lw": 2}
-    shift = {
-        "xybox": (-22, 26),
-        "boxcoords": "offset points",
-        "arrowprops": {"arrowstyle": "-", "color": colour},
-    }
+    shift: dict[str, Any] = {"xybox": (-22, 26), "boxcoords": "offset points"} if beside else {}
+    line = {"arrowstyle": "-", "color": colour} if beside else None
     axes.add_artist(
-        AnnotationBbox(picture, tuple(place), pad=0.05, bboxprops=frame, **(shift if beside else {}))
-    )  # type: ignore[arg-type]
+        AnnotationBbox(picture, tuple(place), pad=0.05, bboxprops=frame, arrowprops=line, **shift)
+    )
 
 
 def _rankings(model: ReidModel, benchmark: Benchmark, queries: pd.DataFrame, top: int) -> list[pd.DataFrame]:

@@ -144,10 +144,10 @@ def _by_person(
     axes: Axes, points: np.ndarray, rows: pd.DataFrame, pictures: pd.DataFrame, marker: str
 ) -> None:
     """The first people of `pictures` are in colour, and each has a thumbnail."""
-    axes.scatter(*points.T, s=10, color=GREY, marker=marker, lw=0.7, alpha=0.6)
+    axes.scatter(points[:, 0], points[:, 1], s=10, color=GREY, marker=marker, lw=0.7, alpha=0.6)
     for person, colour in zip(pictures["person"].unique(), DISTINCT[:COLOURED], strict=False):
         own = np.flatnonzero(rows["person"] == person)
-        axes.scatter(*points[own].T, s=36, color=colour, marker=marker, lw=1.6, zorder=4)
+        axes.scatter(points[own, 0], points[own, 1], s=36, color=colour, marker=marker, lw=1.6, zorder=4)
         if rows is pictures:
             thumbnail_at(axes, rows["path"].iloc[own[0]], points[own[0]], colour, beside=True)
     axes.set(xticks=[], yticks=[])
