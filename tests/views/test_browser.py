@@ -142,11 +142,14 @@ def lasso_everything(page, canvas):
     page.mouse.up()
 
 
-def test_the_toy_in_jupyterlab(opened, tmp_path):
+def test_the_labs_widgets_in_jupyterlab(opened, tmp_path):
     notebook = nbformat.read(chosen_notebooks(["08"])[0], 4)
     notebook.cells[1].source += f"\nprofile, out = 'smoke', {str(tmp_path)!r}"
-    last = next(number for number, cell in enumerate(notebook.cells) if "ToyControls" in cell.source)
-    notebook.cells = notebook.cells[: last + 1]
+    last = next(number for number, cell in enumerate(notebook.cells) if "map_sliders" in cell.source)
+    drifting = """pictures = study.data.benchmark("i2i").gallery
+rows = torch.nn.functional.normalize(torch.randn(2, len(pictures), 8), dim=2).numpy()
+views.drift_slider(pictures, dict(enumerate(rows)))"""
+    notebook.cells = [*notebook.cells[: last + 1], nbformat.v4.new_code_cell(drifting)]
 
     with opened(notebook, "lab") as page:
         lab.command(page, "notebook:run-all-cells")
@@ -156,8 +159,8 @@ def test_the_toy_in_jupyterlab(opened, tmp_path):
             cosine = Toy(**settings).readings()["cosine of the pulls"]
             expect(toy).to_contain_text(f"Step {steps}. Cosine of the pulls: {cosine:+.2f}")
 
-        def slide(name, share):
-            track = toy.locator(".widget-slider", has_text=name).locator(".noUi-base")
+        def slide(name, share, widget=toy):
+            track = widget.locator(".widget-slider", has_text=name).locator(".noUi-base")
             track.locator(".noUi-handle").hover()
             box = track.bounding_box()
             page.mouse.down()
@@ -183,3 +186,10 @@ def test_the_toy_in_jupyterlab(opened, tmp_path):
         expect(toy).to_contain_text(re.compile(r"Step \d\d"))
         toy.locator(".widget-play button").nth(1).click()
         shows(caption_weight=0)
+
+        for name in ("gap", "step"):
+            sliders = page.locator(".unireid-sliders", has_text=name)
+            sliders.scroll_into_view_if_needed()
+            first = sliders.locator("img").get_attribute("src")
+            slide(name, 1.1, sliders)
+            expect(sliders.locator("img")).not_to_have_attribute("src", first)

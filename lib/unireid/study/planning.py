@@ -93,21 +93,11 @@ class Plan:
     def table(self) -> pd.DataFrame:
         """A row for each run: whether it is cached, and what it would cost."""
         seconds, missing = {job.arm: job.seconds for job in self.jobs}, self.workspace.missing
-        rows = [
-            (name, arm.seed, arm.kind, arm.target, "", "data missing", None)
-            if missing
-            else (
-                name,
-                arm.seed,
-                arm.kind,
-                arm.target,
-                self.runs[arm].folder.name,
-                state,
-                seconds.get(arm, 0.0),
-            )
-            for arm, name in self.needed.items()
-            for state in ["to train" if arm in seconds else "cached"]
-        ]
+        rows = []
+        for arm, name in self.needed.items():
+            state = "data missing" if missing else "to train" if arm in seconds else "cached"
+            run, cost = ("", None) if missing else (self.runs[arm].folder.name, seconds.get(arm, 0.0))
+            rows.append((name, arm.seed, arm.kind, arm.target, run, state, cost))
         table = pd.DataFrame(rows, columns=["arm", "seed", "stage", "target", "run", "state", "seconds"])
         return table.astype({"seconds": float})
 

@@ -110,10 +110,8 @@ def _say(line: str) -> None:
 
 
 def _in_worker(parameters: bytes, job: Job, title: str, split: str | None) -> None:
-    with contextlib.suppress(Exception):
-        _work(
-            _cache_of(parameters), job, title, split, is_quiet=True
-        )  # Progress bars would garble each other.
+    with contextlib.suppress(Exception):  # It is quiet, since progress bars would garble each other.
+        _work(_cache_of(parameters), job, title, split, is_quiet=True)
 
 
 def _draw(profile: Profile, name: str, folder: Path) -> None:

@@ -23,14 +23,7 @@ from unireid.utils.errors import printable
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, BLACK = DISTINCT = (
     "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000",
 )  # fmt: skip
-INDIGO, WINE, OLIVE, PURPLE, TEAL, SAND = MORE = (
-    "#332288",
-    "#882255",
-    "#999933",
-    "#AA4499",
-    "#44AA99",
-    "#DDCC77",
-)
+MORE = ("#332288", "#882255", "#999933", "#AA4499", "#44AA99", "#DDCC77")
 GREY = "#BBBBBB"
 MARKERS = "osD^v"
 

@@ -14,7 +14,8 @@ from unireid.data.benchmarks import Benchmark
 from unireid.utils.files import require_own
 from unireid.views.explorer.embeddings import EmbeddingCache, EmbeddingSpace, export, is_export
 from unireid.views.explorer.layout import FAITHFULNESS
-from unireid.views.style import DISTINCT, MORE, panels, styled
+from unireid.views.spaces import COLOURED
+from unireid.views.style import DISTINCT, GREY, panels, styled
 
 STATIC_PEOPLE = 40  # Without a widget nobody can zoom in, and a whole gallery would take minutes.
 
@@ -27,9 +28,7 @@ class Explorer:
     ) -> None:
         self._cache, self._names, self._benchmark, self._controls = cache, names, benchmark, None
         crosses = " Crosses are captions." * (benchmark.task == "t2i")
-        self.caption = (
-            f"Test people of {benchmark.name} by colour.{crosses} In JupyterLab, a widget stands here."
-        )
+        self.caption = f"Test people of {benchmark.name}.{crosses} In JupyterLab, a widget stands here."
         if live:
             from unireid.views.explorer.widget import Controls  # Slow to import, and no use headless.
 
@@ -47,20 +46,22 @@ class Explorer:
 
     @styled()
     def figure(self) -> Figure:
-        """What stands in for the widget: a sample of the people, each in a colour."""
+        """What stands in for the widget: a sample of the people, with a few in colour."""
         query, gallery = self._benchmark.query, self._benchmark.gallery
         people = query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STATIC_PEOPLE]
         query, gallery = (rows[rows["person"].isin(people)] for rows in (query, gallery))
         spaces = self._cache.spaces(self._names, [replace(self._benchmark, query=query, gallery=gallery)])
         figure, axes = panels(len(spaces), height=3.8)
         points = spaces[0].points
-        colours, size = np.take(DISTINCT + MORE, points.person, mode="wrap"), min(14, 30_000 / len(points))
+        colours = np.take([*DISTINCT[:COLOURED], GREY], points.person, mode="clip")
+        sizes = np.where(points.person < COLOURED, 36, 8)
         for panel, space in zip(axes, spaces, strict=True):
             for rows, marker in ((~points.is_caption, "o"), (points.is_caption, "x")):
                 x, y = space.xy[rows].T
-                panel.scatter(x, y, s=size, c=colours[rows], marker=marker, lw=0.7)
+                panel.scatter(x, y, s=sizes[rows], c=colours[rows], marker=marker, lw=1)
             panel.set(title=textwrap.fill(space.name, 55), xticks=[], yticks=[])
             panel.set_xlabel(FAITHFULNESS.format(space.faithfulness), size=7.5)
+        figure.suptitle("The explorer's opening view: where the same few people lie for each model")
         return figure
 
     def _spaces(self) -> list[EmbeddingSpace]:
