@@ -40,6 +40,26 @@ def is_one_image(thing: object) -> bool:
 
 def read_image(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
     """The whole picture at (height, width): a crop would cut off the head and the feet."""
+    if size[0] * size[1] <= TINY and isinstance(source, str | os.PathLike) and (state := file_state(source)):
+        return _remembered(source, size, state)
+    return _decoded(source, size)
+
+
+def file_state(path: str | os.PathLike) -> int:
+    """Changes when a file is written or replaced, or a folder gains or loses one. It is 0 if absent."""
+    try:
+        found = os.stat(path)  # noqa: PTH116, since making a Path takes longer than all the rest
+    except (OSError, ValueError):
+        return 0
+    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@lru_cache(50_000)
+def _remembered(path: str | os.PathLike, size: tuple[int, int], state: int) -> np.ndarray:
+    return _decoded(path, size)
+
+
+def _decoded(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
     try:
         if isinstance(source, np.ndarray | torch.Tensor):
             picture = _from_array(source.numpy(force=True) if isinstance(source, torch.Tensor) else source)
@@ -111,18 +131,4 @@ def images_of(paths: pd.Series, size: tuple[int, int]) -> Decoded:
 
 
 def _stacked(paths: Sequence[str | Path], size: tuple[int, int]) -> np.ndarray:
-    read = _read_tiny if size[0] * size[1] <= TINY else read_image
-    return np.stack([read(path, size) for path in paths])
-
-
-def _read_tiny(path: str | Path, size: tuple[int, int]) -> np.ndarray:
-    try:
-        file = os.stat(path)  # noqa: PTH116, since making a Path takes longer than all the rest
-    except (OSError, TypeError, ValueError):
-        return read_image(path, size)  # which names the fault
-    return _decoded(path, size, (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
-
-
-@lru_cache(50_000)
-def _decoded(path: str | Path, size: tuple[int, int], version: tuple[int, ...]) -> np.ndarray:
-    return read_image(path, size)
+    return np.stack([read_image(path, size) for path in paths])

@@ -11,9 +11,10 @@ from typing import Any
 
 import pandas as pd
 
+from unireid.data.images import file_state
 from unireid.data.listings import SPLIT_NAMES, SPLITS, Picture, is_json, listings_in, read_listing, read_text
 from unireid.data.manifests import Edition, Manifest, child, recognise
-from unireid.data.table import CAPTIONS, Index, as_unicode, compact, file_state, where
+from unireid.data.table import CAPTIONS, Index, as_unicode, compact, where
 from unireid.utils.errors import UserError, printable
 
 PHONE_SUFFIXES = (".heic", ".heif", ".hif", ".avif")

@@ -17,7 +17,7 @@ from joblib import Parallel, delayed
 from pyarrow import parquet
 from tqdm import tqdm
 
-from unireid.data.images import read_image
+from unireid.data.images import file_state, read_image
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write
@@ -70,15 +70,6 @@ def sampled(table: pd.DataFrame, pictures: int | None) -> pd.DataFrame:
 def fingerprint(table: pd.DataFrame) -> str:
     """Changes with the rows, but not with the place of the data root."""
     return hashlib.sha256(table["stamp"].to_numpy("<u8").tobytes()).hexdigest()[:12]
-
-
-def file_state(path: str | Path) -> int:
-    """Changes when a file is written or replaced, or a folder gains or loses one. It is 0 if absent."""
-    try:
-        found = os.stat(path)  # noqa: PTH116, since making a Path takes longer than all the rest
-    except OSError:
-        return 0
-    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 def inspected(table: pd.DataFrame, name: str, root: Path, known: pd.DataFrame | None = None) -> pd.DataFrame:
