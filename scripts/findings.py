@@ -70,16 +70,6 @@ def domains() -> pd.DataFrame:
     return pd.concat([card[["id", "claim", "task"]], apart], axis=1).dropna()
 
 
-def budgets() -> pd.DataFrame:
-    arms = (
-        cards(".*")
-        .query("data == 'Simulated'")["budgets"]
-        .str.extractall(r"(\w+): ([^;]+)")
-        .drop_duplicates()
-    )
-    return arms.groupby(1, sort=False)[0].agg(", ".join).rename_axis("training").reset_index(name="arms")
-
-
 def real() -> pd.DataFrame:
     rows = published("results.csv").astype({"value": float}).query("data == 'Real' and notebook == '00'")
     table = rows.pivot_table("value", ["task", "benchmark"], "metric", sort=False)
@@ -107,15 +97,6 @@ def leakage() -> pd.DataFrame:
     )
 
 
-def made() -> pd.DataFrame:
-    def listed(cells: pd.Series) -> str:
-        return " ".join(sorted(set(" ".join(cells).split())))
-
-    rows = published("provenance.csv").rename(columns={"notebook": "notebooks", "trained_by": "trained by"})
-    machines = rows.groupby(["data", "seed", "hardware"])[["notebooks", "trained by"]]
-    return machines.agg(listed).reset_index().sort_values("data", ascending=False, kind="stable")
-
-
 def stored(name: str) -> pd.DataFrame:
     return (
         published(f"tables/{name}.csv")
@@ -139,8 +120,9 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "lab": lambda: verdicts(r"lab \w"),
     "premises": lambda: stored("00_premises"),
     "checks": lambda: stored("checks"),
+    "map_check": lambda: stored("08_map_check"),
     "costs": lambda: stored("08_costs"),
-    **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, budgets, tuning, made)},
+    **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, tuning)},
 }
 
 

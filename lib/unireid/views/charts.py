@@ -134,11 +134,9 @@ def tradeoff(averages: pd.DataFrame) -> Figure:
 
 def _leaders(scores: pd.DataFrame) -> str:
     means = scores.pivot_table("value", "arm", "task")
-    spans = (
-        f"{means[task].idxmax()} in {task.upper()}, within {np.ptp(means[task].dropna()):.1f} mAP of the last"
-        for task in means
-    )
-    return f"The best arm on average is {'; and '.join(spans)}"
+    leads = (f"{means[task].idxmax()} leads in {task.upper()}" for task in means)
+    spans = (f"{np.ptp(means[task].dropna()):.1f}" for task in means)
+    return f"On average, {' and '.join(leads)}. The arms span {' and '.join(spans)} mAP"
 
 
 def _by_benchmark(axes: Axes, scores: pd.DataFrame, numbers: bool = True) -> None:

@@ -31,6 +31,7 @@ def forgetting(curves: pd.DataFrame, kept: pd.DataFrame | None = None) -> Figure
             marker = MARKERS[list(colours).index(arm) % len(MARKERS)]
             panel.plot(rows["step"], rows[column], marker=marker, ms=4, color=colours[str(arm)], label=arm)
         panel.set(title=title, xlabel="steps of stage 2")
+        panel.tick_params(labelbottom=True)
     ends = curves.groupby("arm", sort=False)[list(TASKS)].last()
     i2i, t2i = ends.iloc[1] - ends.iloc[0]
     on_text = f", and {_apart(t2i)} it on text" * pd.notna(t2i)
@@ -76,7 +77,12 @@ def freezing_map(cells: pd.DataFrame) -> Figure:
             panel.contour(*wide, np.pad(gains, 1, "edge"), [0], colors=BLACK, linewidths=2)
         for (passing, gap), gain in gains.stack().items():
             panel.text(
-                gap, passing, f"{gain:+.0f}", ha="center", va="center", bbox={"fc": "w", "lw": 0, "pad": 1.5}
+                gap,
+                passing,
+                f"{round(gain):+}",
+                ha="center",
+                va="center",
+                bbox={"fc": "w", "lw": 0, "pad": 1.5},
             )
         panel.set(
             title=f"{unnamed:.0%} of identity has no name", xlabel=AXES["gap"], xticks=x, yticks=y, **limits

@@ -59,10 +59,10 @@ def disagreement(models: Mapping[str, ReidModel], benchmark: Benchmark, top: int
     )
     place = int(np.argmax(first & ~last))
     rows = [(queries[place : place + 1], own[place], name) for name, own in found.items()]
-    counts = f"{(first & ~last).sum()}, and only {names[-1]} in {(last & ~first).sum()}"
-    return _ranking_figure(
-        rows, top, f"Of {len(queries)} queries, only {names[0]} is right at Rank-1 in {counts}"
+    counts = (
+        f"{(first & ~last).sum()} only with {names[0]}, and {(last & ~first).sum()} only with {names[-1]}"
     )
+    return _ranking_figure(rows, top, f"Of {len(queries)} queries, the first result is right in {counts}")
 
 
 @styled()
