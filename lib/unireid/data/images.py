@@ -1,6 +1,7 @@
 """Pictures, from files or from memory, as 8-bit RGB."""
 
 import os
+import threading
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -24,6 +25,7 @@ TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, s
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "HEIF")  # Of the others, EPS runs a program.
 BACKGROUND = "grey"  # behind what is transparent: neither black nor white clothes vanish against it
 FEW_LEVELS = 20  # of 256; 12 bits that are stored as 16 fill no more
+_FILTERING = threading.Lock()  # All threads share the filters of `warnings`.
 REASONS: dict[type, str] = {
     UnidentifiedImageError: "it is not in a known format",
     FileNotFoundError: "there is no such file",
@@ -78,7 +80,9 @@ def _from_file(file: str | os.PathLike | BytesIO) -> Image.Image:
     if not isinstance(file, BytesIO):
         require_size(file := Path(file).expanduser(), "picture")
     ours_is_lower = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-    with ours_is_lower, Image.open(file, formats=FORMATS) as picture:
+    with _FILTERING, ours_is_lower:
+        picture = Image.open(file, formats=FORMATS)
+    with picture:
         return _upright(picture)
 
 

@@ -2,11 +2,14 @@
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,6 +21,7 @@ from unireid.utils.devices import send
 
 Batch = dict[str, Tensor]
 ON_THE_HOST = "captions"  # Their lengths decide shapes, and reading those from a GPU would stall it.
+DECODERS, AHEAD = 8, 256  # threads, and the images that they may keep ready
 
 
 class Loader:
@@ -59,6 +63,20 @@ def _started(loader: DataLoader[Batch]) -> Iterator[Batch]:
         return iter(loader)
     finally:
         sys.modules["__main__"] = script
+
+
+def read_ahead(read: Callable[[Any], Any], sources: Iterable[Any], device: torch.device) -> Iterator[Any]:
+    """`map`, but while a GPU embeds, threads decode what comes next. On a CPU the model needs every core."""
+    if device.type == "cpu":
+        yield from map(read, sources)
+        return
+    with ThreadPoolExecutor(min(joblib.cpu_count(), DECODERS)) as pool:
+        pending = deque[Future]()
+        for source in sources:
+            pending.append(pool.submit(read, source))
+            if len(pending) > AHEAD:
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:

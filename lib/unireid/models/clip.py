@@ -49,7 +49,7 @@ class ClipImage(nn.Module):
         patches = net.conv1(pixels).flatten(2).transpose(1, 2) + net.positional_embedding[1:]
         if visible is not None:
             patches = patches.take_along_dim(visible[..., None], dim=1)
-        first = (net.class_embedding + net.positional_embedding[0]).expand(len(pixels), 1, -1)
+        first = (net.class_embedding + net.positional_embedding[0]).expand(pixels.shape[0], 1, -1)
         return net.ln_pre(torch.cat([first, patches], 1))
 
 
@@ -63,7 +63,7 @@ class _Top(nn.Module):
 
 
 def _read(states: Tensor, blocks: nn.ModuleList, norm: nn.Module, projection: Tensor | None) -> Features:
-    reader = torch.zeros(len(states), dtype=torch.long, device=states.device)
+    reader = states.new_zeros(states.shape[0], dtype=torch.long)
     states, attention = _run_blocks(blocks, states, reader)
     tokens = norm(states) if projection is None else norm(states) @ projection
     return Features(tokens[:, 0], tokens[:, 1:], attention[:, 1:])

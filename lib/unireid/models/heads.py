@@ -26,6 +26,9 @@ class TokenHead(nn.Module):
         shape, flat = tokens.shape[:2], tokens.flatten(0, 1)
         if counts is None:
             slots = self._embed(flat)
+        elif torch.compiler.is_exporting():  # An exported graph cannot have shapes that depend on its input.
+            is_padding = torch.arange(shape[1]) >= counts[:, None]
+            slots = self._embed(flat).masked_fill(is_padding.flatten()[:, None], -torch.inf)
         else:  # Unlike in RDE's code, padding stays out of the batch-norm statistics too.
             real = send((torch.arange(shape[1]) < counts[:, None]).flatten().nonzero()[:, 0], flat.device)
             embedded = self._embed(flat.index_select(0, real))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -13,9 +14,11 @@ from torch.nn.functional import normalize
 
 from unireid.data.augment import PAD
 from unireid.data.images import ImageSource, as_batch, is_one_image, read_image
+from unireid.data.loader import read_ahead
 from unireid.models.heads import TokenHead
 from unireid.models.specs import Features, ModelSpec
 from unireid.models.towers import Branch, ImageTower, TextTower
+from unireid.utils.devices import full_precision
 from unireid.utils.errors import UserError
 
 Task = Literal["i2i", "t2i"]
@@ -96,17 +99,20 @@ class ReidModel(nn.Module):
         if task not in ("i2i", "t2i"):
             raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
         images: Any = [paths] if is_one_image(paths) else paths
-        return self.embed_pixels((read_image(image, self.spec.image.size) for image in images), [task])[task]
+        read = partial(read_image, size=self.spec.image.size)
+        return self.embed_pixels(read_ahead(read, images, self.device), [task])[task]
 
     def embed_pixels(self, images: Iterable[np.ndarray], tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
         """`embed_images` for several tasks at once, on what `read_image` gave."""
 
         def encode(batch: list[np.ndarray]) -> Iterator[dict[str, Tensor]]:
-            pixels = as_batch(np.stack(batch)).to(self.device)
-            for task, found in self.image_features(pixels, tasks).items():
-                yield {"global": found.pooled} if task == "i2i" else self.image_heads(self._selected(found))
+            return self.heads_by_task(as_batch(np.stack(batch)).to(self.device), tasks)
 
         return self._embed(images, encode, tasks)
+
+    def heads_by_task(self, pixels: Tensor, tasks: Sequence[Task]) -> Iterator[dict[str, Tensor]]:
+        for task, found in self.image_features(pixels, tasks).items():
+            yield {"global": found.pooled} if task == "i2i" else self.image_heads(self._selected(found))
 
     def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
         """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
@@ -117,7 +123,7 @@ class ReidModel(nn.Module):
         """The one embedding loop. It runs in fp32, so that a score does not depend on the hardware."""
         dims = {"i2i": self.image.dim, "t2i": self.shared_dim + self.spec.heads.token_dim}
         stream, parts = iter(items), {task: [np.empty((0, dims[task]), np.float32)] for task in tasks}
-        with evaluating(self), torch.autocast(self.device.type, enabled=False):
+        with evaluating(self), full_precision(self.device):
             while batch := list(islice(stream, EMBEDDING_BATCH)):
                 for task, heads in zip(tasks, encode(batch), strict=True):
                     parts[task].append(fuse(heads).cpu().numpy())

@@ -13,6 +13,7 @@ from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.utils.errors import UserError
 
 OFFICIAL_SIZE = (384, 128)
+SAFE_TORCH = "2.10"  # the first whose `weights_only` has no known hole
 # Our prefixes and theirs, misspellings included. `visul_emb_layer.linear` looks like `.fc`, but is unused.
 PREFIXES = {
     "image.trunk.net.": "base_model.visual.",
@@ -73,6 +74,11 @@ def _their_name(name: str) -> str:
 
 
 def _weights(file: Path) -> dict[str, Tensor]:
+    if torch.__version__ < SAFE_TORCH:
+        raise UserError(
+            f"{file} is refused: before version {SAFE_TORCH}, torch can be made to run code by such a file. "
+            "Upgrade torch."
+        )
     try:
         content = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:

@@ -112,5 +112,5 @@ def require_blocks(wanted: int, available: int) -> None:
     if wanted > available:
         raise UserError(
             f"heads.branch is {wanted}, but this image trunk has {available} blocks that can be copied. "
-            "Those of open_clip can, and those of a plain chain in timm, such as a ResNet."
+            "Those of open_clip and SigLIP can, and those of a plain chain in timm, such as a ResNet."
         )

@@ -8,6 +8,7 @@ import torch
 
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
+from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import ModelSpec
 from unireid.utils.devices import pick_device
 from unireid.utils.digests import digest, file_digest
@@ -22,20 +23,32 @@ def save(model: ReidModel, folder: Path) -> None:
         # Python does all the writing, so any path will do, and a full disk is an OSError.
         (draft / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
         if model.image.spec.library == "transformers":
-            model.image.trunk.net.config.save_pretrained(draft / "image")
+            model.image.trunk.config.save_pretrained(draft / "image")
         if model.text and (hub := model.text.tokenizer.hub):
-            model.text.trunk.net.config.save_pretrained(draft / "text")
+            model.text.trunk.config.save_pretrained(draft / "text")
             (draft / "text/tokenizer.json").write_bytes(hub.backend_tokenizer.to_str().encode())
             (draft / "text/tokenizer_config.json").write_text(json.dumps(hub.special_tokens_map))
 
 
+def locate(model: str | Path) -> str | Path:
+    """A pretrained model's name, or else an absolute path. A model that is saved under that name wins."""
+    path = Path(model).expanduser().resolve()
+    is_saved = path.is_file() or (path / "model.json").is_file()
+    return name if (name := str(model).lower()) in PRETRAINED and not is_saved else path
+
+
 def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
-    """Rebuild a saved model, ready to embed. A file is taken as an official RDE or IRRA checkpoint."""
-    folder = Path(folder).expanduser().resolve()
+    """A model that is ready to embed: a saved one, `clip`, `siglip`, or an official RDE or IRRA file."""
+    if isinstance(folder := locate(folder), str):
+        with torch.random.fork_rng(devices=[]):
+            return ReidModel(PRETRAINED[folder]).to(pick_device(device)).eval()
     if folder.is_file():
         return import_official(folder).to(pick_device(device)).eval()
     if not (folder / "model.json").is_file():
-        raise UserError(f"{folder} holds no model. A study leaves one in OUT/<profile>/model.")
+        raise UserError(
+            f"{folder} holds no model. A study leaves one in OUT/<profile>/model, and these need no "
+            f"training: {', '.join(PRETRAINED)}."
+        )
     fields = read_json(folder / "model.json", "model")
     for tower in fields.values():
         if isinstance(tower, dict) and tower.get("library") == "open_clip" and "head_width" not in tower:
@@ -52,7 +65,9 @@ def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
     return model.to(pick_device(device)).eval()
 
 
-def model_digest(model: Path) -> str:
-    """Changes with a saved model's settings or weights, and not with its place."""
+def model_digest(model: str | Path) -> str:
+    """Of what `locate` gave. It changes with a model's settings or weights, and not with its place."""
+    if isinstance(model, str):
+        return digest([PRETRAINED[model].image.name, PRETRAINED[model].image.size])
     files = [model] if model.is_file() else [model / "model.json", model / "weights.safetensors"]
     return digest([file_digest(file) for file in files])

@@ -14,6 +14,7 @@ import torch
 
 from unireid.data.augment import PAD, Vocabulary
 from unireid.models.specs import TextSpec
+from unireid.models.trunks import hub_config, is_siglip
 from unireid.utils.errors import UserError, require_caption
 
 NOT_LATIN = re.compile(r"[^\0-\u036f\u1e00-\u206f]")
@@ -42,11 +43,16 @@ class Tokenizer:
             self.start, self.end = clip.sot_token_id, clip.eot_token_id
             self.vocabulary = Vocabulary(CLIP_MASK, np.arange(1, CLIP_MASK))
         else:
-            hub = self.hub = self.encoder = _hub_tokenizer(spec.name, saved)
+            config = hub_config(spec, saved)
+            hub = self.hub = self.encoder = _hub_tokenizer(spec.name, saved, is_siglip(config.model_type))
             self.special = set(hub.all_special_ids) - {hub.unk_token_id}
             self.start, self.end = hub.cls_token_id, hub.sep_token_id
             ordinary = np.setdiff1d(range(len(hub)), hub.all_special_ids)
             self.vocabulary = Vocabulary(hub.mask_token_id, ordinary)
+            if is_siglip(config.model_type):  # It has no mask and no start, so its tower skips our first id.
+                self.start = self.end = hub.eos_token_id
+                self.vocabulary = Vocabulary(hub.unk_token_id, ordinary)
+                self.context = min(spec.context, config.max_position_embeddings + 1)
 
     def words(self, text: str) -> list[int]:
         """A caption that spells out a special token must not end itself early."""
@@ -55,7 +61,7 @@ class Tokenizer:
         return [word for word in self.encoder.encode(text, **options) if word not in self.special]
 
     def unknown(self, text: str) -> list[str]:
-        """Words that BERT's tokenizer turns into [UNK]. The others have no such token, and know English."""
+        """Words that Hugging Face's tokenizers turn into [UNK]. The others lack it, and know English."""
         words = [word for word in re.findall(r"\w+|\S", text) if not word.isascii()]
         if self.hub:
             return [word for word in words if self.hub.unk_token_id in self.words(word)]
@@ -116,12 +122,20 @@ class WordTokenizer:
         ]
 
 
-def _hub_tokenizer(name: str, saved: Path | None) -> Any:
+def _hub_tokenizer(name: str, saved: Path | None, siglip: bool) -> Any:
     import tokenizers
     import transformers
 
-    if not saved:
+    if not (saved or siglip):
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if not saved:  # SigLIP's own class needs sentencepiece. Its JSON form lacks three punctuation marks.
+        hub = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+        steps = [
+            tokenizers.normalizers.Replace(tokenizers.Regex("[/<>]"), ""),
+            hub.backend_tokenizer.normalizer,
+        ]
+        hub.backend_tokenizer.normalizer = tokenizers.normalizers.Sequence(list(filter(None, steps)))
+        return hub
     # We read the files, since the library cannot open a path that is not Unicode.
     backend = tokenizers.Tokenizer.from_buffer((saved / "tokenizer.json").read_bytes())
     config = json.loads((saved / "tokenizer_config.json").read_bytes())

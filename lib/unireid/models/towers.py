@@ -15,7 +15,7 @@ from unireid.data.augment import PAD
 from unireid.models.small import SmallImage, SmallText
 from unireid.models.specs import NOT_A_CANDIDATE, Features, ImageSpec, TextSpec
 from unireid.models.tokenizer import Tokenizer
-from unireid.models.trunks import TimmImage, TransformersImage, TransformersText
+from unireid.models.trunks import TimmImage, TransformersImage, TransformersText, hub_config, is_siglip
 from unireid.utils.devices import send
 from unireid.utils.errors import UserError, lacks_memory
 
@@ -92,12 +92,17 @@ class TextTower(nn.Module):
             self.tokenizer = Tokenizer(spec, saved)
             self.trunk = _trunk(spec, saved)
         # A tower that was aligned with pictures ends in a projection of its own, which is all that RDE has.
-        is_projected = spec.library != "transformers" and self.trunk.dim == dim
+        is_projected = not isinstance(self.trunk, TransformersText) and self.trunk.dim == dim
         self.projection = nn.Identity() if is_projected else nn.Linear(self.trunk.dim, dim)
         self.neck = _neck(dim, spec.neck)
 
     def forward(self, ids: Tensor) -> Features:
-        """`ids` are on the host. Captions of like length run together, to spend less on padding."""
+        """`ids` are on the host."""
+        pooled, tokens, attention = self._encode(ids) if torch.compiler.is_exporting() else self._grouped(ids)
+        return Features(self.neck(pooled.float()), tokens, attention)
+
+    def _grouped(self, ids: Tensor) -> Features:
+        """Captions of like length run together, to spend less on padding."""
         lengths, device = (ids != PAD).sum(dim=1), next(self.parameters()).device
         order, longest = lengths.argsort(stable=True), int(lengths.max())
         # On a GPU, in a tiny tower or for a few captions, another group's calls cost more than padding does.
@@ -105,13 +110,7 @@ class TextTower(nn.Module):
         chunks = order.chunk(1 if is_cheap else min(self.length_groups, len(ids) // 8))
         parts = [self._encode(send(ids[rows, : int(lengths[rows[-1]])], device), longest) for rows in chunks]
         back = send(order.argsort(), device)
-        pooled, tokens, attention = (torch.cat(by).index_select(0, back) for by in zip(*parts, strict=True))
-
-        place, end = torch.arange(longest), lengths[:, None] - 1
-        # Only words are candidates, but an empty caption falls back on its end token.
-        is_candidate = send((place > 0) & (place < end.clamp(min=2)), device)
-        attention = attention.masked_fill(~is_candidate, NOT_A_CANDIDATE)
-        return Features(self.neck(pooled.float()), tokens, attention)
+        return Features(*(torch.cat(by).index_select(0, back) for by in zip(*parts, strict=True)))
 
     def steady_neck(self) -> None:
         """Max pooling can make a feature the start token's, which is the same in every caption. Its running
@@ -120,7 +119,7 @@ class TextTower(nn.Module):
             variances = self.neck.get_buffer("running_var")
             variances.clamp_(min=0.01 * variances.mean())
 
-    def _encode(self, ids: Tensor, padded_length: int) -> Features:
+    def _encode(self, ids: Tensor, padded_length: int = 0) -> Features:
         present = ids != PAD
         pooled, tokens, attention = self.trunk(ids.clamp(min=0).long(), present)
         tokens = self.projection(tokens)
@@ -128,8 +127,11 @@ class TextTower(nn.Module):
             pooled = tokens.masked_fill(~present[..., None], -torch.inf).max(dim=1).values
         else:
             pooled = self.projection(pooled)
-        missing = padded_length - ids.shape[1]
-        return Features(pooled, pad(tokens, (0, 0, 0, missing)), pad(attention, (0, missing)))
+        place, end = torch.arange(ids.shape[1], device=ids.device), present.sum(dim=1, keepdim=True) - 1
+        # Only words are candidates, but an empty caption falls back on its end token.
+        attention = attention.masked_fill((place == 0) | (place >= end.clamp(min=2)), NOT_A_CANDIDATE)
+        missing = (0, max(padded_length - ids.shape[1], 0))
+        return Features(pooled, pad(tokens, (0, 0, *missing)), pad(attention, missing, value=NOT_A_CANDIDATE))
 
 
 def _trunk(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
@@ -140,11 +142,14 @@ def _trunk(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
         return ClipImage(spec, pretrained) if isinstance(spec, ImageSpec) else ClipText(spec, pretrained)
     if spec.library == "unireid":
         return SmallImage(spec, pretrained) if isinstance(spec, ImageSpec) else SmallText(spec, pretrained)
-    if isinstance(spec, TextSpec):
-        return TransformersText(spec, pretrained, saved)
-    if spec.library == "timm":
+    if isinstance(spec, ImageSpec) and spec.library == "timm":
         return TimmImage(spec, pretrained)
-    return TransformersImage(spec, pretrained, saved)
+    kinds: Any = TransformersImage, TransformersText
+    if is_siglip((config := hub_config(spec, saved)).model_type):
+        from unireid.models.siglip import SiglipImage, SiglipText
+
+        kinds = SiglipImage, SiglipText
+    return kinds[isinstance(spec, TextSpec)](spec, config, pretrained)
 
 
 @contextmanager

@@ -60,10 +60,10 @@ class _Cells(nn.Module):
 class TransformersImage(nn.Module):
     """A vision transformer with one class token, such as DINOv2."""
 
-    def __init__(self, spec: ImageSpec, pretrained: bool, saved: Path | None) -> None:
+    def __init__(self, spec: ImageSpec, config: Any, pretrained: bool) -> None:
         super().__init__()
-        self.net = _transformer(spec, pretrained, saved)
-        self.dim: int = self.net.config.hidden_size
+        self.net = _transformer(spec, config, pretrained)
+        self.config, self.dim = self.net.config, config.hidden_size
 
     def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
         output = self.net(pixels, output_attentions=True, interpolate_pos_encoding=True)
@@ -77,10 +77,10 @@ class TransformersImage(nn.Module):
 class TransformersText(nn.Module):
     """A BERT-like tower, which pools in its first token and ranks words by that token's attention."""
 
-    def __init__(self, spec: TextSpec, pretrained: bool, saved: Path | None) -> None:
+    def __init__(self, spec: TextSpec, config: Any, pretrained: bool) -> None:
         super().__init__()
-        self.net = _transformer(spec, pretrained, saved)
-        self.dim: int = self.net.config.hidden_size
+        self.net = _transformer(spec, config, pretrained)
+        self.config, self.dim = self.net.config, config.hidden_size
         self.net.get_input_embeddings().requires_grad_(not spec.frozen_words)
         for part in self.net.modules():
             if isinstance(part, nn.Dropout) and not spec.dropout:
@@ -97,7 +97,8 @@ def _first_row(output: Any) -> Tensor:
     return output.attentions[-1][:, :, 0].detach().float().mean(dim=1)
 
 
-def _transformer(spec: TowerSpec, pretrained: bool, saved: Path | None) -> Any:
+def hub_config(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
+    """What a Hugging Face model says of itself, or of this tower if it has two."""
     import transformers
 
     transformers.logging.set_verbosity_error()  # Cutting layers off is meant, and needs no report.
@@ -105,11 +106,30 @@ def _transformer(spec: TowerSpec, pretrained: bool, saved: Path | None) -> Any:
     fields, _ = transformers.PretrainedConfig.get_config_dict(saved or spec.name)
     for name in ("out_features", "out_indices", "stage_names"):  # DINOv2's may name blocks that are cut off.
         fields.pop(name, None)
-    config = transformers.AutoConfig.for_model(**fields)
-    if pretrained and (spec.layers or 0) > config.num_hidden_layers:
+    if is_siglip(fields.get("model_type", "")):
+        side = "Vision" if isinstance(spec, ImageSpec) else "Text"
+        config = getattr(transformers, f"Siglip{side}Config")(**fields.get(f"{side.lower()}_config", fields))
+    elif "vision_config" in fields:
+        raise UserError(
+            f"{spec.name} has two towers, and of such models only SigLIP is read through transformers. For "
+            "CLIP, write `clip` in place of this tower's settings, or give `library: open_clip`."
+        )
+    else:
+        config = transformers.AutoConfig.for_model(**fields)
+    if spec.pretrained and not saved and (spec.layers or 0) > config.num_hidden_layers:
         raise UserError(f"{spec.name} has {config.num_hidden_layers} layers, not {spec.layers}.")
     config.num_hidden_layers = spec.layers or config.num_hidden_layers
     config._attn_implementation = None  # A stored one could name a kernel to download and run.
+    return config
+
+
+def is_siglip(model_type: str) -> bool:
+    return model_type.partition("_")[0] == "siglip"
+
+
+def _transformer(spec: TowerSpec, config: Any, pretrained: bool) -> Any:
+    import transformers
+
     options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
     if pretrained:
         net = transformers.AutoModel.from_pretrained(spec.name, config=config, **options)

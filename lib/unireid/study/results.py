@@ -239,7 +239,8 @@ def _provenance(plan: Plan, seed: int) -> dict[str, Any]:
     """The machine is the one that scores the runs. A run that several notebooks share counts in each."""
     runs = (run for name in plan.arms for last in plan.runs_of(name, seed) for run in last.chain)
     records, device = {run.folder: run.record for run in runs}.values(), plan.workspace.device
-    cpu = f"{torch.cpu.get_capabilities().get('cpu_name', platform.machine())}, {joblib.cpu_count()} cores"
+    known = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not name the CPU.
+    cpu = f"{known.get('cpu_name', platform.machine())}, {joblib.cpu_count()} cores"
     machine = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
     return {
         "date": f"{datetime.now(UTC):%Y-%m-%d}",

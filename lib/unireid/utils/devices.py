@@ -1,14 +1,15 @@
 """Which device to use, in which precision, and how long it takes."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
 
 from unireid.utils.errors import UserError
 
-Precision = Literal["auto", "bf16", "fp32"]
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -26,13 +27,34 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    abilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def training_dtype(device: torch.device, precision: Precision) -> torch.dtype:
+    if precision == "auto":
+        precision = "bf16" if has_fast_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
+    return {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}[precision]
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    enabled = precision == "bf16" or (precision == "auto" and has_fast_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    is_half = (dtype := training_dtype(device, precision)) != torch.float32
+    return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """True fp32: no autocast, and no TF32, which a GPU's convolutions use unless they are told not to."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # From torch 2.9 on, the old flags cannot be read once the new ones are set.
+        before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+    else:
+        before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
