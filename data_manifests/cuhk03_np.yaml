@@ -9,6 +9,7 @@ names:
   - '(?P<group>[1-5])_(?P<identity>\d+)_(?P<camera>[12])_\d+\.'
 # The second spelling numbers people afresh in each camera pair.
 group_sizes: [843, 440, 77, 58, 49]
+retext: cuhk03.json
 editions:
   - name: detected
     folders: [cuhk03-np/detected, cuhk03_np/detected]

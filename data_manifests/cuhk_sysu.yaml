@@ -6,6 +6,7 @@ layout: cuhksysu/cropped_images/p321_s4567_1.jpg, or cuhksysu4reid/{train,query,
 unchecked: Not checked on the real files. Nor is it confirmed that CUHK-PEDES keeps its numbers; look at a few pairs.
 names: ['p(?P<identity>\d+)_s\d+', '(?:\d+/)?(?P<identity>\d+)[_.]']
 split_cameras: true
+retext: cuhk-sysu.json
 editions:
   - name: cropped_images
     folders: [cuhksysu, cuhk_sysu, CUHK-SYSU]

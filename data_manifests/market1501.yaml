@@ -6,6 +6,7 @@ layout: Market-1501-v15.09.15/{bounding_box_train,query,bounding_box_test}/0777_
 names: ['(?P<identity>-1|\d+)_c(?P<camera>\d+)s\d+_']
 junk: ['-1']
 distractors: ['0']
+retext: market-1501.json
 editions:
   - name: v15.09.15
     folders: [Market-1501-v15.09.15, market1501, Market-1501, market1501/Market-1501-v15.09.15]

@@ -6,6 +6,7 @@ layout: MSMT17_V1/{train,test}/0123/0123_004_09_0303noon_0456_1.jpg and MSMT17_V
 unchecked: The layout is that which public loaders read; it has not been checked on the real files.
 names: ['(?P<identity>\d+)/\d+_\d+_(?P<camera>\d+)_']
 restarts: true
+retext: msmt17.json
 editions:
   - name: V1
     folders: [MSMT17_V1, msmt17/MSMT17_V1, MSMT17]

@@ -160,3 +160,27 @@ def bert(tmp_path):
     shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
     transformers.BertConfig(vocab_size=8, **shape).save_pretrained(tmp_path)
     return TextSpec(library="transformers", name=str(tmp_path), pretrained=False)
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """The settings of a tiny SigLIP, whose files are laid out as the published one's are."""
+    import tokenizers
+    import transformers
+
+    from unireid.models.pretrained import PRETRAINED
+
+    folder = tmp_path_factory.mktemp("siglip")
+    shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    text = shape | {"vocab_size": 6, "max_position_embeddings": 8}
+    config = transformers.SiglipConfig(
+        text_config=text, vision_config=shape | {"image_size": 24, "patch_size": 8}
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    words = {word: id for id, word in enumerate(["<pad>", "</s>", "<unk>", "a", "red", "coat"])}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    special = {"eos_token": "</s>", "pad_token": "</s>", "unk_token": "<unk>"}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
+    image = {"name": str(folder), "size": (32, 16), "patch": 8}
+    return PRETRAINED["siglip"].but(image=image, text={"name": str(folder)})

@@ -157,3 +157,30 @@ def test_a_damaged_or_newer_index_is_refused(index):
     (index / "index.json").write_text('{"format": "index", "version": 99}')
     with pytest.raises(UserError, match="newer than"):
         search.open_index(index)
+
+
+def test_a_folder_of_queries_and_a_least_score(index, photos, tmp_path, capsys):
+    shutil.copytree(photos / "day (2)", queries := tmp_path / "queries")
+    (queries / "broken.png").write_text("no picture")
+    command = ["search", str(index), "--image", str(queries), "--top", "3"]
+    assert main([*command, "--json"]) == 0
+    printed = capsys.readouterr()
+    rows = json.loads(printed.out)
+    assert [row["query"] for row in rows] == ["Zoë é.webp"] * 3 + [
+        "deep/d.jpeg"
+    ] * 3 and "broken.png" in printed.err
+    alone = search.open_index(index).search(image=queries / "deep/d.jpeg", top=3)
+    assert [row["file"] for row in rows[3:]] == alone["file"].tolist()
+    least = (1 + max(row["score"] for row in rows if row["rank"] > 1)) / 2
+    assert main([*command, "--min-score", str(least), "--json"]) == 0
+    assert [row["file"] for row in json.loads(capsys.readouterr().out)] == [
+        f"day (2)/{row['query']}" for row in rows[::3]
+    ]
+    assert (
+        main(
+            ["search", str(index), "--text", "a coat", "--min-score", "1", "--sheet", str(tmp_path / "a.png")]
+        )
+        == 0
+    )
+    assert "No picture scores 1.0 or more" in capsys.readouterr().err
+    assert main([*command, "--min-score", "80"]) == 1 and "from -1 to 1" in capsys.readouterr().err

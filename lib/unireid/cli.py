@@ -10,12 +10,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory, printable
 
 BENCHMARKS = ["stage2", "scoring"]
 OWN_DATA = "a CSV file, or a folder with a folder for each person"
-SAVED_MODEL = "a saved model, such as outputs/laptop/model"
+SAVED_MODEL = "siglip, clip, a saved model such as outputs/laptop/model, or an RDE or IRRA file"
+PROFILES = "smoke, demo (the default), laptop, workstation, paper, or a YAML file"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,47 +59,49 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     study = commands.add_parser("study", help="run the notebooks, and leave tables, figures and a report")
-    study.add_argument(
-        "--profile",
-        default="demo",
-        metavar="NAME|FILE",
-        help="smoke, demo (the default), laptop, paper, or a YAML file",
-    )
     study.add_argument("--only", nargs="+", default=[], metavar="NN", help="notebook numbers, such as 00 02")
-    study.add_argument(
-        "--seeds", nargs="+", type=int, default=[0], metavar="SEED", help="training seeds (default: 0)"
-    )
-    study.add_argument(
-        "--data-root", type=Path, metavar="DIR", help="the folder that holds the real data sets"
-    )
-    study.add_argument("--out", type=Path, metavar="DIR", help="where results go (default: outputs)")
-    study.add_argument(
-        "--set",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a profile field: stage1.epochs=2",
-    )
-    study.add_argument(
-        "--dry-run", action="store_true", help="list the runs and their cost, and train nothing"
-    )
     study.add_argument(
         "--processes",
         type=int,
         metavar="N",
         help="share each run among N GPUs (default: all for paper, else 1)",
     )
-    study.add_argument(
-        "--notebooks",
-        type=Path,
-        metavar="DIR",
-        help="default: ./notebooks if copied there, else the built-in ones",
-    )
     study.add_argument("--train-only", action="store_true", help="train the runs, and execute no notebook")
-    study.set_defaults(
-        command=_study, after_interruption="The same command carries on from the last checkpoint."
+    study.add_argument(
+        "--json", action="store_true", help="with --dry-run: each run's id, and what it waits for"
     )
+    study.add_argument("--run", metavar="ID", help="train and score only this run, as a cluster's job does")
+    study.set_defaults(command=_study)
+
+    sweep = commands.add_parser("sweep", help="compare values of some settings on the validation people")
+    sweep.add_argument(
+        "--notebook", default="", metavar="NN", help="sweep its arms (default: the two-stage arm)"
+    )
+    sweep.add_argument("--arms", nargs="+", default=[], metavar="ARM", help="only these of them")
+    sweep.set_defaults(command=_sweep)
+
+    for command, example in ((study, "stage1.epochs=2"), (sweep, "stage2.loss.margin=0.1,0.2,0.4")):
+        add = command.add_argument
+        add("--profile", default="demo", metavar="NAME|FILE", help=PROFILES)
+        add("--seeds", nargs="+", type=int, default=[0], metavar="SEED", help="training seeds (default: 0)")
+        add("--data-root", type=Path, metavar="DIR", help="the folder that holds the real data sets")
+        add("--out", type=Path, metavar="DIR", help="where results go (default: outputs)")
+        add(
+            "--set",
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"change the profile: {example}",
+        )
+        add("--dry-run", action="store_true", help="list the runs and their cost, and train nothing")
+        add(
+            "--notebooks",
+            type=Path,
+            metavar="DIR",
+            help="default: ./notebooks if copied there, else built in",
+        )
+        command.set_defaults(after_interruption="The same command carries on from the last checkpoint.")
 
     notebooks = commands.add_parser("notebooks", help="copy the notebooks out, to read and edit them")
     notebooks.add_argument("folder", type=Path, nargs="?", default="notebooks", metavar="DIR")
@@ -110,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument("--json", action="store_true")
     audit.set_defaults(command=_audit)
 
-    finetune = commands.add_parser("finetune", help="train a saved model further, on your own people")
+    finetune = commands.add_parser("finetune", help="train a model further, on your own people")
     finetune.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
     finetune.add_argument("data", type=Path, metavar="DATA", help=OWN_DATA)
     finetune.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the model")
@@ -120,6 +124,18 @@ def _parser() -> argparse.ArgumentParser:
     finetune.set_defaults(
         command=_finetune, after_interruption="The same command carries on from its checkpoint."
     )
+
+    evaluate = commands.add_parser("evaluate", help="score a model on a data set's test people")
+    evaluate.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
+    evaluate.add_argument("data", type=Path, metavar="DATA", help=f"a public set's folder, {OWN_DATA}")
+    evaluate.add_argument("--rerank", action="store_true", help="with k-reciprocal re-ranking")
+    evaluate.add_argument("--json", action="store_true")
+    evaluate.set_defaults(command=_evaluate)
+
+    export = commands.add_parser("export", help="write a model's encoders as ONNX")
+    export.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
+    export.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    export.set_defaults(command=_export)
 
     index = commands.add_parser("index", help="embed a folder of person crops, to search it")
     index.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
@@ -131,8 +147,13 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("index", type=Path, metavar="INDEX")
     query = search.add_mutually_exclusive_group(required=True)
     query.add_argument("--text", help="a description")
-    query.add_argument("--image", type=Path, metavar="FILE", help="a crop of one person")
+    query.add_argument(
+        "--image", type=Path, metavar="FILE|DIR", help="a crop of one person, or a folder of such"
+    )
     search.add_argument("--top", type=int, default=10, metavar="K", help="how many results (default: 10)")
+    search.add_argument(
+        "--min-score", type=float, default=-1, metavar="COSINE", help="`evaluate` suggests one"
+    )
     search.add_argument("--json", action="store_true")
     search.add_argument("--sheet", type=Path, metavar="FILE.png", help="also draw a contact sheet")
     search.add_argument("--model", type=Path, help="where the index's model is now, if it has moved")
@@ -143,25 +164,45 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.add_argument("--tiny", action="store_true", help="try the command; its figures mean nothing")
     benchmark.set_defaults(command=_benchmark)
 
-    for command in (study, finetune, index, search, benchmark):
+    for command in (study, sweep, finetune, evaluate, index, search, benchmark):
         command.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps")
     return parser
 
 
-def _study(options: argparse.Namespace) -> int:
-    # Imported here, so that `--help` does not wait for torch.
-    from unireid.batch.runner import run_study
-    from unireid.study.profiles import Parameters, parse_value
+def _parameters(options: argparse.Namespace) -> Any:
+    from unireid.study.profiles import Parameters  # Imported here, so that `--help` does not wait for torch.
 
     if malformed := [change for change in options.set if "=" not in change]:
         raise UserError(f"--set takes KEY=VALUE, such as stage1.epochs=2, not {malformed[0]!r}.")
-    overrides = {key: parse_value(value) for key, value in (change.split("=", 1) for change in options.set)}
     given = {name: getattr(options, name) for name in ("profile", "seeds", "data_root", "out", "device")}
-    parameters = Parameters.parse(given | {"overrides": overrides, "plan_only": options.dry_run}, "options")
+    return Parameters.parse(given | {"plan_only": options.dry_run}, "options")
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    from unireid.batch.sweep import sweep
+    from unireid.study.profiles import parse_value
+
+    parameters, values = _parameters(options), dict[str, list[Any]]()
+    for key, listed in (change.split("=", 1) for change in options.set):
+        values.setdefault(key, []).extend(parse_value(f"[{listed}]") or [None])
+    sweep(parameters, values, options.notebook, options.arms, options.notebooks)
+    return 0
+
+
+def _study(options: argparse.Namespace) -> int:
+    from unireid.batch.runner import run_study
+    from unireid.study.profiles import parse_value
+
+    parameters, changes = _parameters(options), (change.split("=", 1) for change in options.set)
+    parameters = parameters.but(overrides={key: parse_value(value) for key, value in changes})
+    if options.json and not options.dry_run:
+        raise UserError("--json lists the runs of a --dry-run. Give both.")
+    if options.run and (options.dry_run or options.processes):
+        raise UserError("--run goes with neither --dry-run nor --processes. For several GPUs, use torchrun.")
     if options.processes is not None and options.processes < 1:
         raise UserError("--processes must be 1 or more.")
-    how = {name: getattr(options, name) for name in ("processes", "train_only", "arguments")}
-    if failures := run_study(parameters, options.only, folder=options.notebooks, **how):
+    how = {name: getattr(options, name) for name in ("processes", "train_only", "run", "arguments")}
+    if failures := run_study(parameters, options.only, folder=options.notebooks, as_json=options.json, **how):
         raise UserError("\n".join([f"{len(failures)} failed.", *failures]))
     return 0
 
@@ -192,6 +233,23 @@ def _finetune(options: argparse.Namespace) -> int:
     shown = scores.to_string(float_format="{:.1f}".format, na_rep="")
     print("Too few people were held out, so there are no scores." if scores.empty else shown)
     print(f"The model is in {options.out}, with each person's split in split.csv.")
+    return 0
+
+
+def _evaluate(options: argparse.Namespace) -> int:
+    from unireid.assess import as_text, assess
+
+    rows = assess(options.model, options.data, rerank=options.rerank, device=options.device)
+    print(json.dumps(rows.to_dict("records"), indent=1) if options.json else as_text(rows))
+    return 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    from unireid.export import export
+
+    error = export(options.model, options.out)
+    print(f"Exported to {options.out}. On some samples, ONNX Runtime is within {error:.0e} of unireid.")
+    print("preprocessing.json there says how to feed the graphs.")
     return 0
 
 
@@ -227,17 +285,27 @@ def _search(options: argparse.Namespace) -> int:
             raise UserError(f"--sheet takes the name of a .png file, not {sheet}.")
         if options.image and options.image.expanduser().resolve() == sheet.resolve():
             raise UserError(f"{sheet} is the query, and would be lost. Give --sheet another name.")
+        if options.image and options.image.expanduser().is_dir():
+            raise UserError("A contact sheet shows one query. Give --image one file, or leave out --sheet.")
         require_own(sheet, is_signed)
     index = open_index(options.index, model=options.model, device=options.device)
-    found = index.search(options.text, options.image, options.top)
-    rows = found.to_dict("records")
-    lines = (f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}" for row in rows)
+    found = index.search(options.text, options.image, options.top, options.min_score)
+    rows, lines = found.to_dict("records"), ["rank   score  path"]
+    for row in rows:
+        lines += [f"For {printable(row['query'])}:"] if row["rank"] == 1 and "query" in row else []
+        lines.append(f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}")
+    if not rows:
+        _say(
+            f"No picture scores {options.min_score} or more."
+            if options.min_score > -1
+            else "Nothing was found."
+        )
     if sheet:
         figure = contact_sheet(found, options.text or options.image.name)
         source = "The model was trained on simulated people. " * index.model.spec.simulated
         with atomic_write(sheet, is_signed) as draft:
             save_figure(figure, draft, f"{source}A match is not an identification.")
-    print(json.dumps(rows, indent=1) if options.json else "\n".join(["rank   score  path", *lines]))
+    print(json.dumps(rows, indent=1) if options.json else "\n".join(lines))
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Both stages once more, briefly: a saved model meets a user's own people."""
+"""Both stages once more, briefly: a saved or pretrained model meets a user's own people."""
 
 import math
 import shutil
@@ -20,7 +20,7 @@ from unireid.data.table import fingerprint
 from unireid.evaluation import score
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec
-from unireid.models.storage import load, model_digest, save
+from unireid.models.storage import load, locate, model_digest, save
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.batches import steps_per_epoch, with_captions
 from unireid.training.loop import train
@@ -28,7 +28,7 @@ from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
-from unireid.utils.files import PACKAGE, atomic_write, flush, require_folder, write_csv
+from unireid.utils.files import PACKAGE, atomic_write, flush, require_folder, require_new, write_csv
 from unireid.utils.settings import parse_settings
 
 NAME = "data"
@@ -53,9 +53,8 @@ def finetune(
 
     After an interruption, the same call carries on from the last checkpoint.
     """
-    model, out = (Path(path).expanduser().resolve() for path in (model, out))
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} is there already, and would be lost. Give a new folder.")
+    model, out = locate(model), Path(out).expanduser().resolve()
+    require_new(out)
     if steps < 1 or seed < 0 or not (rate is None or 0 < rate < math.inf):
         raise UserError("The steps and the rate must be above 0, and the seed 0 or more.")
     tuned, record = load(model, device), trained_on.read_record(model)
@@ -63,7 +62,7 @@ def finetune(
     with _work_folder(out) as work:
         catalog, seen = _catalog(data, seed, record, work)
         table = catalog.training([NAME])
-        learnt = trained_on.record_of(catalog, NAME, seen | set(table["person"]))
+        learnt = trained_on.record_of(catalog, NAME, *[seen | set(table["person"])] * 2)
         first, second = _arms(tuned, table, steps, rate, seed)
         # Checkpoints are named for all that decides them, so that those of other work are never taken.
         inputs = [model_digest(model), fingerprint(table), learnt["content"].tolist()]
@@ -109,7 +108,7 @@ def _catalog(data: str | Path, seed: int, record: pd.DataFrame, folder: Path) ->
     catalog = Catalog(Roles.parse(roles | {"own": own}, "options"), None, None, folder)
     table = catalog.dataset(NAME).table
     require_sound(table, str(data))
-    seen, notes = trained_on.seen_people(record, catalog, NAME), []
+    seen, notes = trained_on.recognised(record, record["seen"], table, Path(data)), []
     if (is_leak := table["person"].isin(seen) & (table["split"] != "train")).any():
         count = table["person"][is_leak].nunique()
         notes = [f"{count:,} of its val and test people are left out of the scores: the model has seen them."]

@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from unireid.reranking import Reranking
+from unireid.utils.devices import full_precision
 from unireid.utils.errors import UserError
 
 METRICS = ("rank1", "rank5", "rank10", "map", "minp")
+STEPS = 10_000  # of a threshold, between the cosines 0 and 1
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
 
 
@@ -37,6 +40,7 @@ def evaluate(
     gallery_ids: Any,
     query_cameras: Any = None,
     gallery_cameras: Any = None,
+    rerank: bool = False,
     *,
     chunk: int = 512,
 ) -> Scores:
@@ -44,35 +48,20 @@ def evaluate(
 
     With cameras, gallery items that share the query's person and camera are ignored (the I2I protocol).
     A query left without a match is skipped and counted. Ties go against the match.
+    `rerank` ranks by k-reciprocal re-ranking instead, which also looks at the other queries.
     """
     query, gallery = _unit_rows(query, "query"), _unit_rows(gallery, "gallery")
-    if query.shape[1] != gallery.shape[1]:
-        raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
-    if (query_cameras is None) != (gallery_cameras is None):
-        raise UserError("Give cameras for both the queries and the gallery, or for neither.")
-    query_ids, gallery_ids = _codes(query_ids, gallery_ids, len(query), len(gallery), "ids")
-    if query_cameras is not None:
-        query_cameras, gallery_cameras = _codes(
-            query_cameras, gallery_cameras, len(query), len(gallery), "cameras"
-        )
-
-    by_person = np.argsort(gallery_ids, kind="stable")
-    starts, ends = (np.searchsorted(gallery_ids[by_person], query_ids, side) for side in ("left", "right"))
-    own = matches = [by_person[start:end] for start, end in zip(starts, ends, strict=True)]
-    if query_cameras is not None:
-        seen_from = zip(own, query_cameras, strict=True)
-        matches = [rows[gallery_cameras[rows] != camera] for rows, camera in seen_from]
-
+    matches, own = _matches(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras)
     first, ap, inp = np.full((3, len(query)), np.nan)
     count_ranks = _ranks_on_device if gallery.is_cuda else _ranks_on_host
-    block = gallery.new_empty(min(chunk, len(query)), len(gallery))
-    for start in range(0, len(query), chunk):
-        part = slice(start, start + chunk)
-        similarity = torch.mm(query[part].to(gallery), gallery.T, out=block[: len(query[part])])
-        for i, ranks in enumerate(count_ranks(similarity, matches[part], own[part]), start):
-            if len(ranks):
-                precision = np.arange(1, len(ranks) + 1) / ranks
-                first[i], ap[i], inp[i] = ranks[0], precision.mean(), precision[-1]
+    with full_precision(gallery.device):
+        reranked = Reranking(query, gallery) if rerank else None
+        for part, similarity in _cosines(query, gallery, chunk):
+            similarity = reranked(similarity, part.start) if reranked else similarity
+            for i, ranks in enumerate(count_ranks(similarity, matches[part], own[part]), part.start):
+                if len(ranks):
+                    precision = np.arange(1, len(ranks) + 1) / ranks
+                    first[i], ap[i], inp[i] = ranks[0], precision.mean(), precision[-1]
 
     scored = ~np.isnan(ap)
     if not scored.any():
@@ -82,6 +71,56 @@ def evaluate(
         100 * float(values[scored].mean()) for values in (first <= 1, first <= 5, first <= 10, ap, inp)
     )
     return Scores(rank1, rank5, rank10, mean_ap, mean_inp, int((~scored).sum()), 100 * ap)
+
+
+def threshold(query: Any, gallery: Any, *labels: Any, false_matches: float = 1.0) -> tuple[float, float]:
+    """The lowest cosine that only so many percent of the pairs of different people reach, in steps of 1e-4.
+
+    Also gives the percentage of the right pairs that reach it. `labels` are those that `evaluate` takes.
+    """
+    query, gallery = _unit_rows(query, "query"), _unit_rows(gallery, "gallery")
+    matches, own = _matches(query, gallery, *labels)
+    right, wrong = np.zeros((2, 2 * STEPS + 2), np.int64)
+    with full_precision(gallery.device):
+        for part, cosines in _cosines(query, gallery, 128):
+            steps = cosines.clamp_(-1, 1).add_(1).mul_(STEPS).int().cpu().numpy()
+            wrong += np.bincount(steps.ravel(), minlength=len(wrong))
+            for row, found, same_person in zip(steps, matches[part], own[part], strict=True):
+                np.add.at(right, row[found], 1)
+                np.subtract.at(wrong, row[same_person], 1)
+    step = int(np.argmax(wrong[::-1].cumsum()[::-1] <= wrong.sum() * false_matches / 100))
+    return (step - STEPS) / STEPS, 100 * float(right[step:].sum() / max(right.sum(), 1))
+
+
+def _matches(
+    query: Tensor,
+    gallery: Tensor,
+    query_ids: Any,
+    gallery_ids: Any,
+    query_cameras: Any = None,
+    gallery_cameras: Any = None,
+) -> tuple[Rows, Rows]:
+    """For each query, the gallery rows that count as its matches, and all rows of its person."""
+    if query.shape[1] != gallery.shape[1]:
+        raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
+    if (query_cameras is None) != (gallery_cameras is None):
+        raise UserError("Give cameras for both the queries and the gallery, or for neither.")
+    query_ids, gallery_ids = _codes(query_ids, gallery_ids, len(query), len(gallery), "ids")
+    by_person = np.argsort(gallery_ids, kind="stable")
+    starts, ends = (np.searchsorted(gallery_ids[by_person], query_ids, side) for side in ("left", "right"))
+    own = [by_person[start:end] for start, end in zip(starts, ends, strict=True)]
+    if query_cameras is None:
+        return own, own
+    seen_from, cameras = _codes(query_cameras, gallery_cameras, len(query), len(gallery), "cameras")
+    return [rows[cameras[rows] != camera] for rows, camera in zip(own, seen_from, strict=True)], own
+
+
+def _cosines(query: Tensor, gallery: Tensor, chunk: int) -> Iterator[tuple[slice, Tensor]]:
+    """So many queries at a time. Each block takes the memory of the last."""
+    block = gallery.new_empty(min(chunk, len(query)), len(gallery))
+    for start in range(0, len(query), chunk):
+        part = slice(start, start + chunk)
+        yield part, torch.mm(query[part].to(gallery), gallery.T, out=block[: len(query[part])])
 
 
 def _ranks_on_host(block: Tensor, matches: Rows, own: Rows) -> Iterator[np.ndarray]:

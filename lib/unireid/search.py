@@ -3,7 +3,7 @@
 import os
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from unireid.data.images import ImageSource, read_image
+from unireid.data.loader import read_ahead
 from unireid.data.readers import IMAGE_SUFFIXES, image_names
 from unireid.models.model import ReidModel, Task
-from unireid.models.storage import load, model_digest
+from unireid.models.storage import load, locate, model_digest
 from unireid.utils.digests import file_digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write, discard_drafts, flush, read_json, require_folder, write_json
@@ -52,20 +53,36 @@ class Index:
     vectors: dict[str, Tensor] = field(repr=False)
 
     def search(
-        self, text: str | None = None, image: ImageSource | None = None, top: int = 10
+        self, text: str | None = None, image: ImageSource | None = None, top: int = 10, min_score: float = -1
     ) -> pd.DataFrame:
-        """The best matches first: `rank`, `score` (a cosine), `file` (below the folder) and `path`."""
+        """The best matches first: `rank`, `score` (a cosine), `file` (below the folder) and `path`.
+
+        If `image` is a folder, each picture below it is a query, and is named in a first column, `query`.
+        """
         if top < 1:
             raise UserError(f"top must be 1 or more, not {top}.")
+        if not -1 <= min_score <= 1:
+            raise UserError(f"The least score is a cosine, from -1 to 1, and not {min_score}.")
         if (text is None) == (image is None):
             raise UserError("Give either a text or an image to search by.")
         if not self.folder.is_dir():
             raise UserError(f"The pictures of this index were in {self.folder}, which is gone. Index again.")
-        if text is None:
-            hits = self._hits(self.model.embed_images([image])[0], "i2i", top)  # type: ignore[list-item]
+        if text is not None:
+            found = self._ranked(embed_description(self.model, text)[0], "t2i", top)
+        elif isinstance(image, str | os.PathLike) and (folder := Path(image).expanduser()).is_dir():
+            files, vectors, _ = _embed_folder(self.model, folder, _pictures_in(folder), "searching", delay=5)
+            found = pd.concat(
+                [self._ranked(query, "i2i", top) for query in vectors["i2i"].numpy()], keys=range(len(files))
+            )
+            queries = [files[number] for number, _ in found.index]
+            found.insert(0, "query", pd.Series(queries, found.index, dtype=object))
         else:
-            hits = self._hits(embed_description(self.model, text)[0], "t2i", top)
-        _say_if_simulated(self.model)
+            found = self._ranked(self.model.embed_images([image])[0], "i2i", top)  # type: ignore[list-item]
+        say_if_simulated(self.model)
+        return found[found["score"].clip(-1, 1) >= min_score].reset_index(drop=True)
+
+    def _ranked(self, query: np.ndarray, task: Task, top: int) -> pd.DataFrame:
+        hits = self._hits(query, task, top)
         best = sorted(hits, key=hits.__getitem__, reverse=True)[:top]
         files = pd.Series(best, dtype=object)
         paths = pd.Series([str(self.folder / file) for file in best], dtype=object)
@@ -98,28 +115,23 @@ class Index:
 
 
 def build_index(model: str | Path, folder: str | Path, out: str | Path, *, device: str = "auto") -> Index:
-    """Embed every picture below `folder` with the saved `model`, and keep the result in the folder `out`."""
-    model, folder, out = (Path(path).expanduser().resolve() for path in (model, folder, out))
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder.")
-    if not (files := list(image_names(folder))):
-        raise UserError(f"{folder} holds no pictures. These count: {' '.join(IMAGE_SUFFIXES)}.")
+    """Embed every picture below `folder` with `model`, and keep the result in the folder `out`."""
+    model, (folder, out) = locate(model), (Path(path).expanduser().resolve() for path in (folder, out))
+    files = _pictures_in(folder)
     require_folder(out, to_write=False)
     _vectors_in_use(out)
     loaded, identity = load(model, device), model_digest(model)
-    _say_if_simulated(loaded)
+    say_if_simulated(loaded)
     require_folder(out)
     # Hashed first, so that a file which changes in the meantime counts as changed.
-    digests = [_digest_if_readable(folder / file) for file in tqdm(files, "hashing", unit="picture", delay=5)]
-    vectors, broken = embed_pictures(loaded, [folder / file for file in files], "indexing")
-    if not (rows := [row for row in range(len(files)) if row not in broken]):
-        raise UserError(f"No picture in {folder} can be read. {broken[0]}")
-    files, digests = [files[row] for row in rows], [digests[row] for row in rows]
+    hashed = {
+        file: _digest_if_readable(folder / file) for file in tqdm(files, "hashing", unit="picture", delay=5)
+    }
+    files, vectors, skipped = _embed_folder(loaded, folder, files, "indexing")
+    digests = [hashed[file] for file in files]
     listing = {"model": str(model), "model_digest": identity, "folder": str(folder)}
-    _write(out, listing | {"files": files, "digests": digests, "skipped": list(broken.values())}, vectors)
-    for message in broken.values():
-        warnings.warn(f"Skipped. {message}", stacklevel=2)
-    return Index(folder, files, digests, list(broken.values()), loaded, vectors)
+    _write(out, listing | {"files": files, "digests": digests, "skipped": skipped}, vectors)
+    return Index(folder, files, digests, skipped, loaded, vectors)
 
 
 def open_index(index: str | Path, *, model: str | Path | None = None, device: str = "auto") -> Index:
@@ -128,9 +140,9 @@ def open_index(index: str | Path, *, model: str | Path | None = None, device: st
     if not (index / "index.json").is_file():
         raise UserError(f"{index} holds no index. Make one with: unireid index MODEL IMAGE_DIR --out INDEX")
     listing = Listing.parse(read_json(index / "index.json", "index"), str(index / "index.json"))
-    place = Path(model or str(listing.model)).expanduser()
+    place = locate(model or str(listing.model))
     cure = "Give its place with --model, or index again."
-    if not place.exists():
+    if isinstance(place, Path) and not place.exists():
         raise UserError(f"The model of this index is not at {place}. {cure}")
     loaded = load(place, device)
     if model_digest(place) != listing.model_digest:
@@ -151,15 +163,17 @@ def embed_pictures(
     """By task, a row for each picture that can be read; and by position, what is wrong with the others."""
     broken: dict[int, str] = {}
 
-    def readable() -> Iterator[np.ndarray]:
-        for row, path in enumerate(tqdm(paths, label, unit="picture", mininterval=1, delay=delay)):
-            try:
-                yield read_image(path, model.spec.image.size)
-            except UserError as error:
-                broken[row] = str(error)
+    def read(row: int) -> np.ndarray | None:
+        try:
+            return read_image(paths[row], model.spec.image.size)
+        except UserError as error:
+            broken[row] = str(error)
+            return None
 
-    vectors = model.embed_pixels(readable(), model.tasks)
-    return {task: torch.from_numpy(rows) for task, rows in vectors.items()}, broken
+    images = read_ahead(read, range(len(paths)), model.device)
+    shown = tqdm(images, label, len(paths), unit="picture", mininterval=1, delay=delay)
+    vectors = model.embed_pixels((image for image in shown if image is not None), model.tasks)
+    return {task: torch.from_numpy(rows) for task, rows in vectors.items()}, dict(sorted(broken.items()))
 
 
 def embed_description(model: ReidModel, text: str) -> np.ndarray:
@@ -169,6 +183,26 @@ def embed_description(model: ReidModel, text: str) -> np.ndarray:
     if words > tokenizer.context - 2:
         warnings.warn(f"Only the first {tokenizer.context - 2} tokens of the text are read.", stacklevel=3)
     return model.embed_texts([text])
+
+
+def _pictures_in(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder.")
+    if not (files := list(image_names(folder))):
+        raise UserError(f"{folder} holds no pictures. These count: {' '.join(IMAGE_SUFFIXES)}.")
+    return files
+
+
+def _embed_folder(
+    model: ReidModel, folder: Path, files: list[str], label: str, delay: float = 0
+) -> tuple[list[str], dict[str, Tensor], list[str]]:
+    """The files that can be read, their vectors, and what is wrong with each of the others."""
+    vectors, broken = embed_pictures(model, [folder / file for file in files], label, delay)
+    if len(broken) == len(files):
+        raise UserError(f"No picture in {folder} can be read. {broken[0]}")
+    for message in broken.values():
+        warnings.warn(f"Skipped. {message}", stacklevel=3)
+    return [file for row, file in enumerate(files) if row not in broken], vectors, list(broken.values())
 
 
 def _write(out: Path, listing: dict[str, Any], vectors: dict[str, Tensor]) -> None:
@@ -199,6 +233,6 @@ def _digest_if_readable(file: Path) -> str:
     return file_digest(file) if file.is_file() and os.access(file, os.R_OK) else ""
 
 
-def _say_if_simulated(model: ReidModel) -> None:
+def say_if_simulated(model: ReidModel) -> None:
     if model.spec.simulated:
         warnings.warn(SIMULATED, stacklevel=3)

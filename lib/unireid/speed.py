@@ -74,7 +74,8 @@ def passes(
     (batch,) = objective.load([(0, 0)])
     if padded:
         batch["captions"].clamp_(min=0)
-    works = {"step": lambda: take_step(objective, optimiser, batch), "noise pass": noise_pass}
+    scaler = torch.amp.GradScaler(device.type, enabled=objective.uses_fp16)
+    works = {"step": lambda: take_step(objective, optimiser, batch, scaler=scaler), "noise pass": noise_pass}
     return works | ({"filling": fill} if objective.batches.cache else {})
 
 

@@ -114,3 +114,9 @@ def test_a_checkpoint_is_an_arm_that_needs_no_training_and_a_start(open_study, c
     assert not same_weights(tuned.model.text, tuned.start.model.text)
     cached = open_study(overrides={"checkpoints": given}).or_checkpoints({"ours": tuned.arm})
     assert cached["ours"] == tuned.arm
+
+
+def test_a_checkpoint_is_refused_where_torch_could_run_its_code(checkpoint, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cu128"))
+    with pytest.raises(UserError, match="Upgrade torch"):
+        unireid.load(checkpoint)

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from unireid import UserError
+from unireid.views.display import as_latex
 
 
 def test_names_stay_text_in_every_kind_of_table(open_study, capsys):
@@ -19,3 +20,14 @@ def test_users_text_stays_text_in_tables(open_study):
     assert r"a\_b" in latex and r"50\%" in latex and r"100\% \& more (smoke profile, simulated data)" in latex
     with pytest.raises(UserError, match="must start with a letter"):
         study.run({"=1+1": study.stage1()})
+
+
+def test_latex_scores_have_their_spread_and_the_best_in_bold():
+    scores = pd.DataFrame({"mAP": [10.0, 30.0, None], "marks": ["a_b", "", ""]}, ["x", "y", "z"])
+    latex = as_latex(scores, "Scores.", "here", pd.DataFrame({"mAP": [1.0, 2.0]}, ["x", "y"]))
+    assert (
+        r"x & 10.0 $\pm$ 1.0 & a\_b" in latex
+        and r"y & \textbf{30.0} $\pm$ 2.0" in latex
+        and "z & -- &" in latex
+    )
+    assert "textbf" not in as_latex(scores, "Counts.", "here")

@@ -1,13 +1,17 @@
 """What training needs on a GPU, as far as a CPU can show it."""
 
 import contextlib
+import threading
 
+import numpy as np
 import pytest
 import torch
 
+import unireid
 from tests.helpers import KINDS, VIT, arm_of, same_weights
-from unireid.data.loader import on_device
-from unireid.training.loop import take_step, train
+from unireid.data.loader import AHEAD, on_device, read_ahead
+from unireid.training.loop import Progress, take_step, train
+from unireid.utils.devices import training_dtype
 
 
 @pytest.mark.parametrize("kind", ["dynamix", "frozen"])
@@ -32,3 +36,55 @@ def test_a_step_reads_nothing_back_from_the_device(shared_study, build, bert, tm
     optimiser = torch.optim.SGD(objective.to("meta").parameter_groups())
     terms = take_step(objective, optimiser, on_device(objective.batches[0, 0], torch.device("meta")))
     assert terms and all(term.is_meta for term in terms.values())
+
+
+@pytest.mark.slow
+def test_gradient_checkpointing_keeps_less_and_changes_nothing(shared_study, build, bert, tmp_path):
+    objectives, kept = {}, {False: 0, True: 0}
+    for recompute in kept:
+
+        def count(tensor, recompute=recompute):
+            kept[recompute] += tensor.numel()
+            return tensor
+
+        objectives[recompute] = build(shared_study.stage1(image=VIT, text=bert, epochs=1))
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            train(objectives[recompute], tmp_path / str(recompute), recompute=recompute)
+    assert same_weights(objectives[True], objectives[False]) and kept[True] < 0.7 * kept[False]
+
+
+@pytest.mark.slow
+def test_fp16_scales_its_gradients_and_resumes_with_its_scale(shared_study, build, tmp_path):
+    whole, half = (build(shared_study.stage1(precision=each, steps=10)) for each in ("fp32", "fp16"))
+    expected, found = train(whole, tmp_path / "whole"), train(half, tmp_path / "half")
+    assert found["loss_instance"][0] == pytest.approx(expected["loss_instance"][0], rel=0.05)
+    assert not same_weights(half.online, build(half.arm).online)
+    scale = torch.load(tmp_path / "half")["scaler"]["scale"]
+    resumed = Progress(tmp_path / "half", half, half.arm.optimiser.build(half.parameter_groups()))
+    assert 1 < resumed.scaler.get_scale() == scale < 2**16  # The first steps overflowed, and were skipped.
+
+
+def test_a_gpu_without_bf16_takes_fp16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    assert training_dtype(torch.device("cuda"), "auto") == torch.half
+
+
+def test_scoring_switches_tf32_off_and_then_back(two_stage):
+    backends, during = (torch.backends.cuda.matmul, torch.backends.cudnn), []
+    model = unireid.load(two_stage.folder / "model", "cpu")
+    model.image.register_forward_hook(lambda *_: during.extend(each.allow_tf32 for each in backends))
+    backends[0].allow_tf32 = True  # The other is on by default.
+    model.embed_images(np.zeros((8, 8, 3), np.uint8))
+    after, backends[0].allow_tf32 = [each.allow_tf32 for each in backends], False
+    assert (during, after) == ([False, False], [True, True])
+
+
+def test_for_a_gpu_threads_decode_in_order_and_only_so_far_ahead():
+    def read(number):
+        return number, threading.get_ident()
+
+    numbers = iter(range(1000))
+    found = read_ahead(read, numbers, torch.device("cuda"))
+    assert next(found)[0] == 0 and next(numbers) == AHEAD + 1
+    rest = dict(found)
+    assert list(rest) == sorted(rest) and len(rest) == 998 and threading.get_ident() not in rest.values()

@@ -1,4 +1,4 @@
-"""What the notebooks would train, found without a kernel.
+"""What the notebooks would train and judge, found without a kernel.
 
 A notebook names its arms in one statement, `study.plan(ARMS)`. The code above that is run here, and ARMS is
 evaluated. Of cells tagged `lesson`, only the imports and definitions are run.
@@ -14,22 +14,22 @@ from typing import Any
 
 import pandas as pd
 
-from unireid.study import tables
+from unireid.study import scorecard, tables
 from unireid.study.planning import Arms, Job, Plan, slowness
 from unireid.study.runs import RunCache
 from unireid.study.scheduler import side_by_side
+from unireid.study.verdicts import Claim
 from unireid.training.arms import Arm, stages
 from unireid.utils.errors import UserError
 
 DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 
-def arms_of(notebook: Path, parameters: dict[str, Any]) -> Arms:
-    namespace: dict[str, Any] = {"__name__": "__main__"}
-    cells = [cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"]
-    sources = ["".join(cell["source"]) for cell in cells]
-    for cell, source in zip(cells, sources, strict=True) if "study.plan(" in "".join(sources) else ():
-        tags = cell["metadata"].get("tags", ())
+def arms_of(notebook: Path, parameters: dict[str, Any], namespace: dict[str, Any] | None = None) -> Arms:
+    """`namespace` is left with the notebook's variables."""
+    (namespace := {} if namespace is None else namespace)["__name__"] = "__main__"
+    cells = _code_cells(notebook)
+    for source, tags in cells if any("study.plan(" in source for source, _ in cells) else ():
         for statement in ast.parse(source).body:
             if "lesson" in tags and not isinstance(statement, DEFINITIONS):
                 continue
@@ -44,19 +44,41 @@ def arms_of(notebook: Path, parameters: dict[str, Any]) -> Arms:
     return {}
 
 
+def claims_of(notebook: Path, namespace: dict[str, Any], plan: Plan) -> list[Claim]:
+    """From the cells tagged `claims`. They may ask `results` what was not run, which the plan knows too."""
+    namespace = namespace | {"results": plan}
+    for statement in (
+        each for source, tags in _code_cells(notebook) if "claims" in tags for each in ast.parse(source).body
+    ):
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name("study"), "judge"), [_, *claims])):
+                return eval(f"[{', '.join(map(ast.unparse, claims))}]", namespace)
+        exec(ast.unparse(statement), namespace)
+    return []
+
+
+def _code_cells(notebook: Path) -> list[tuple[str, list[str]]]:
+    cells = (cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code")
+    return [("".join(cell["source"]), cell["metadata"].get("tags", [])) for cell in cells]
+
+
 class NotebookPlans:
     """A run that several notebooks need is charged to the first."""
 
     def __init__(self, notebooks: list[Path], runs: RunCache) -> None:
         self.runs, self.failures = runs, list[str]()
         self.of: dict[Path, Plan] = {}
+        self.claims: dict[Path, list[Claim]] = {}
         sys.path += {str(Path.cwd())} - set(sys.path)  # A kernel finds the user's own modules there too.
         for notebook in notebooks:
+            namespace: dict[str, Any] = {}
             try:
                 with contextlib.redirect_stdout(io.StringIO()):
-                    arms = arms_of(notebook, runs.workspace.parameters.for_papermill())
-                self.of[notebook] = Plan(runs, arms)
-                self.of[notebook].table()
+                    arms = arms_of(notebook, runs.workspace.parameters.for_papermill(), namespace)
+                    self.of[notebook] = plan = Plan(runs, arms)
+                    plan.table()
+                    if runs.workspace.parameters.plan_only:
+                        self.claims[notebook] = claims_of(notebook, namespace, plan)
             except (Exception, SystemExit) as error:  # Whatever one does wrong, the others should still run.
                 is_early = isinstance(error, SystemExit)
                 cause = "it trains above `study.plan`." if is_early else f"{type(error).__name__}: {error}"
@@ -84,6 +106,32 @@ class NotebookPlans:
         table.loc[is_shared & (table["state"] != "cached"), ["state", "seconds"]] = "shared", 0.0
         return table
 
+    def listed(self) -> list[dict[str, Any]]:
+        """Each run once, after the one that it waits for."""
+        if missing := self.runs.workspace.missing:
+            raise UserError(
+                "\n".join(["A run's id depends on its data, of which some is missing.", *missing.values()])
+            )
+        found: dict[str, dict[str, Any]] = {}
+        for notebook, plan in self.of.items():
+            for arm, row in zip(plan.needed, plan.table().round().to_dict("records"), strict=True):
+                run, waits_for = row.pop("run"), [self.runs[arm.start].folder.name] if arm.start else []
+                found.setdefault(
+                    run, {"id": run, "notebook": notebook.name[:2], **row, "waits_for": waits_for}
+                )
+        return list(found.values())
+
+    def job(self, id: str) -> Job:
+        """For a run that is cached too."""
+        for plan in self.of.values():
+            for arm, name in plan.needed.items():
+                if self.runs[arm].folder.name == id:
+                    return next((job for job in plan.jobs if job.arm == arm), Job(arm, name, 0))
+        raise UserError(
+            f"This study has no run {id}. `--dry-run --json` lists them. Give both commands the same "
+            "profile, notebooks, seeds, settings and data."
+        )
+
     def duration(self, notebooks: list[Path]) -> str:
         profile, new = self.runs.workspace.profile, self.new
         training = sum(job.seconds for notebook in notebooks for job in new[notebook])
@@ -102,6 +150,7 @@ class NotebookPlans:
             )
             lines += [f"Not run: {arm}, because {reason}" for arm, reason in plan.not_run.items()]
             count += table["state"].isin(["to train", "data missing"]).sum()
+        lines += self._claims()
         if missing := self.runs.workspace.missing:
             lines += [
                 f"\nIn all: {count} runs, whose cost cannot be estimated without this data:",
@@ -110,6 +159,20 @@ class NotebookPlans:
         else:
             lines.append(f"\nIn all: {count} runs to train, and about {self.duration(list(self.of))}.")
         return "\n".join(lines)
+
+    def _claims(self) -> list[str]:
+        ids: dict[str, dict[str, None]] = {}
+        for notebook, claims in self.claims.items():
+            not_run = self.of[notebook].not_run
+            for claim in (claim for claim in claims if scorecard.family_of(claim.id) == "paper"):
+                reason = next((not_run[arm].splitlines()[0] for arm in claim.weights if arm in not_run), "")
+                can = "can be tested" + " on stand-in arms" * bool(reason) if claim.testable(not_run) else ""
+                ids.setdefault(f"{can}." if can else f"cannot be tested, because {reason}", {})[claim.id] = (
+                    None
+                )
+        return ["\nThe paper's claims:"] * bool(ids) + [
+            f"  {', '.join(ids[fate])} {fate}" for fate in sorted(ids)
+        ]
 
     def _before(self, notebook: Path) -> set[Arm]:
         return {arm for other, plan in self.of.items() if other < notebook for arm in plan.needed}

@@ -39,9 +39,14 @@ def run_study(
     folder: Path | None = None,
     processes: int | None = None,
     train_only: bool = False,
+    as_json: bool = False,
+    run: str | None = None,
     arguments: Sequence[str] = (),
 ) -> list[str]:
-    """Returns a message for each failure. `arguments` are this command's, for other processes."""
+    """Returns a message for each failure. `arguments` are this command's, for other processes.
+
+    `as_json` only lists the runs, and `run` is the id of the one run to train.
+    """
     notebooks = chosen_notebooks(only, folder)
     require_folder(parameters.out_folder, to_write=not parameters.plan_only)
     began, profile = time.monotonic(), load_profile(parameters.profile, parameters.overrides)
@@ -53,14 +58,27 @@ def run_study(
         draw_world(profile, parameters.out_folder / profile.name / "data")
     runs = RunCache(workspace := Workspace(parameters))
     runs.records()  # so that a damaged one is named once
+    left_out = [
+        each for each in notebooks if "01" <= each.name[:2] <= "08" and not workspace.profile.data.i2i
+    ]
+    place, notebooks = notebooks[0].parent, [each for each in notebooks if each not in left_out]
     plans = NotebookPlans(notebooks, runs)
+    if as_json:
+        print(json.dumps(plans.listed(), indent=1))
+        return plans.failures
+    if run:  # It scores the run too, so that the notebooks need no GPU time.
+        jobs = [plans.job(run)]
+        with distributed.process_group(workspace.device):
+            return list(map(str, filter(None, schedule(runs, jobs, "test"))))
     if distributed.is_launched() and not parameters.plan_only:
         # No failure here, or torchrun would stop the study: the notebooks meet these again, and name them.
         sys.stderr.writelines(f"{failure}\n" for failure in _train(plans))
         return []
     print(f"{profile.name}: {profile.about}".strip(": "), *workspace.data.remarks(), sep="\n")
-    if notebooks[0].parent != shipped("notebooks"):
-        print(f"The notebooks are those in {notebooks[0].parent}.")
+    if place != shipped("notebooks"):
+        print(f"The notebooks are those in {place}.")
+    for notebook in left_out:
+        print(f"Left out {notebook.stem}, because the profile has no benchmark for photo queries.")
     if parameters.plan_only:
         print(plans)
         return plans.failures
@@ -118,10 +136,6 @@ def _execute(plans: NotebookPlans) -> list[str]:
         for reason in [each for each in (NO_CAPTIONS, NO_VALIDATION) if each in plan.not_run.values()][:1]:
             print(f"Left out {notebook.stem}, because {reason}")
             del plans.of[notebook]
-    needing_photos = [each for each in plans.of if "01" <= each.name[:2] <= "08"]
-    for notebook in () if workspace.profile.data.i2i else needing_photos:
-        print(f"Left out {notebook.stem}, because the profile has no benchmark for photo queries.")
-        del plans.of[notebook]
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
     processes = side_by_side(workspace.profile) if len(plans.jobs) > 1 else 1
     ahead = schedule(plans.runs, plans.jobs if processes > 1 else [], "test", processes)

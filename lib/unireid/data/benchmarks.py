@@ -40,10 +40,14 @@ class Benchmark:
     def is_scorable(self) -> bool:
         return self.skipped < len(self.query)
 
-    def evaluate(self, query_rows: Any, gallery_rows: Any) -> Scores:
-        """Scores these embeddings under the benchmark's protocol."""
-        cameras = [self.query["viewpoint"], self.gallery["viewpoint"]] if self.task == "i2i" else []
-        return evaluate(query_rows, gallery_rows, self.query["identity"], self.gallery["identity"], *cameras)
+    @property
+    def labels(self) -> list[Any]:
+        """What the metrics take after the embeddings, under this benchmark's protocol."""
+        columns = ["identity", "viewpoint"] if self.task == "i2i" else ["identity"]
+        return [side[column] for column in columns for side in (self.query, self.gallery)]
+
+    def evaluate(self, query_rows: Any, gallery_rows: Any, rerank: bool = False) -> Scores:
+        return evaluate(query_rows, gallery_rows, *self.labels, rerank=rerank)  # type: ignore[misc]
 
     def ignored(self, query: pd.DataFrame) -> np.ndarray:
         """The gallery pictures that `evaluate` leaves out of the ranking for this one row."""

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pandas as pd
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from unireid.data import own
+from unireid.data import own, retext
 from unireid.data.audit import counts, damage, overlaps, require_readable, with_copies
 from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
 from unireid.data.listings import SPLITS
@@ -22,17 +22,30 @@ from unireid.utils.digests import digest
 from unireid.utils.errors import UserError, printable
 from unireid.utils.settings import Settings
 
+ROLES = {
+    "multi_camera": "people for stage 1",
+    "captioned": "a large captioned set",
+    "single_camera": "tracks for DynaMix",
+    "i2i": "a benchmark for photo queries",
+    "t2i": "a benchmark for text queries",
+}
+
 
 class Roles(Settings):
+    """Of names that are joined by |, a role takes the first that is present."""
+
     own: dict[OwnName, OwnSet] = {}  # a user's data sets, by the names that the roles call them
     multi_camera: Annotated[tuple[str, ...], Field(min_length=1)]
-    optional: tuple[str, ...] = ()  # sets of that mix which are left out, with a word, if they are absent
+    optional: tuple[str, ...] = ()  # sets that are left out, with a word, if they are absent
     captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
     single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
     i2i: tuple[str, ...]
     t2i: tuple[str, ...]
     subset: str | None = None  # use only the people that a manifest lists under this name
     at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
+    val_people: dict[
+        str, NonNegativeInt
+    ] = {}  # by public set: so many training people, a quarter at most, validate
     official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
 
     @model_validator(mode="after")
@@ -46,9 +59,8 @@ class Roles(Settings):
 
     @property
     def names(self) -> list[str]:
-        return list(
-            dict.fromkeys([*self.multi_camera, *self.captioned, *self.single_camera, *self.i2i, *self.t2i])
-        )
+        entries = (entry for role in ROLES for entry in getattr(self, role))
+        return list(dict.fromkeys(name for entry in entries for name in entry.split("|")))
 
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
@@ -70,7 +82,21 @@ class Catalog:
         self.given, self.root, self.world, self.folder = roles, root, world, folder
         self._datasets: dict[str, Dataset] = {}
         self._facts: dict[Any, tuple[str, int]] = {}
+        chosen = {role: tuple(self._first(entry, role) for entry in getattr(roles, role)) for role in ROLES}
+        self.given = roles.model_copy(update=chosen)
         self.roles = self._usable_roles()
+
+    def _first(self, entry: str, role: str) -> str:
+        names = entry.split("|")
+        usable = (name for name in self.present(names) if role != "captioned" or not self._lacks_retext(name))
+        return next(usable, names[0]) if len(names) > 1 else entry
+
+    def _lacks_retext(self, name: str) -> bool:
+        return (
+            name in manifests()
+            and bool(manifest(name).retext)
+            and not retext.locate(manifest(name), self.root)
+        )
 
     def _usable_roles(self) -> Roles:
         """Each set keeps the roles that it can fill. `remarks` says what is left out."""
@@ -79,10 +105,12 @@ class Catalog:
         unpaired = {
             name for name in roles.own if name in roles.t2i and own.is_for_text_only(self.dataset(name).table)
         }
-        absent = self.missing(roles.optional) if self.present(roles.multi_camera) else {}
-        unfit = {"captioned": mute, "t2i": mute, "i2i": unpaired, "multi_camera": set(absent)}
+        absent = set(self.missing(roles.optional) if self.present(roles.multi_camera) else ())
+        uncaptioned = set(filter(self._lacks_retext, roles.captioned))
+        unfit = {"captioned": mute | uncaptioned, "t2i": mute, "i2i": unpaired}
         kept = {
-            role: tuple(name for name in getattr(roles, role) if name not in unfit[role]) for role in unfit
+            role: tuple(name for name in getattr(roles, role) if name not in absent | unfit.get(role, set()))
+            for role in ROLES
         }
         if not (kept["i2i"] or kept["t2i"]):
             raise UserError(
@@ -171,7 +199,7 @@ class Catalog:
             if name not in keep_shared:
                 table = where(table, ~table["person"].isin(self._with_copies(self.held_out, [name])))
             tables.append(table)
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(tables or [self.benchmarks["test"][0].gallery[:0]], ignore_index=True)
 
     def training_facts(self, names: tuple[str, ...], keep_shared: tuple[str, ...]) -> tuple[str, int]:
         """The fingerprint of what `training` gives, and its number of captions."""
@@ -261,6 +289,15 @@ class Catalog:
                 found.append(f"The multi-camera mix goes without {name}. {manifest(name).missing(self.root)}")
             elif name in manifests() and self.holds(name) and STAND_IN in self.dataset(name).marks:
                 found.append(f"{name}: Its training split is not public, so its query and gallery stand in.")
+        for role in list(ROLES)[1:]:
+            for name in (name for name in getattr(self.given, role) if name not in getattr(self.roles, role)):
+                if role == "captioned" and self._lacks_retext(name):
+                    found.append(
+                        f"ReText's captions would add {ROLES[role]}. Put the folder {retext.FOLDER} of "
+                        f"{retext.SOURCE} in the data root."
+                    )
+                elif name in manifests():
+                    found.append(f"{name} would add {ROLES[role]}. {manifest(name).missing(self.root)}")
         return found + [f"Stage 2 and text queries are left out: {NO_CAPTIONS}"] * (not self.roles.t2i)
 
     def own_split(self) -> pd.DataFrame:
@@ -296,14 +333,21 @@ class Catalog:
         if not (self.root and (found := known.locate(root := absolute(self.root)))):
             raise UserError(known.missing(self.root))
         folder, edition = found
+        captions = retext.locate(known, root) if name in self.given.captioned else None
+
+        def reader() -> Reading:
+            reading = read_public(known, folder, edition)
+            if captions:
+                reading.table = retext.with_captions(reading.table, reading.watch(captions))
+            return reading
 
         def chosen(table: pd.DataFrame) -> pd.DataFrame:
             return (
                 table[table["person"].isin(known.subset_people(subset))] if subset in known.subsets else table
             )
 
-        recipe = [str(folder), known.model_dump(), subset]
-        index = self._indexed(name, root, lambda: read_public(known, folder, edition), chosen, recipe)
+        recipe = [str(folder), known.model_dump(), subset, str(captions)]
+        index = self._indexed(name, root, reader, chosen, recipe)
         table, sizes = index.table, index.table["split"].value_counts()
         is_whole = all(sizes.get(split, 0) >= each["pictures"] for split, each in edition.official.items())
         marks = [edition.name, "" if is_whole else "subset"]
@@ -313,6 +357,12 @@ class Catalog:
         elif "val" in sizes:  # MSMT17's val list holds more pictures of its training people.
             is_trained = table["identity"].isin(table["identity"][table["split"] == "train"].unique())
             table = table.assign(split=table["split"].mask(is_trained & (table["split"] == "val"), "train"))
+        if count := self.given.val_people.get(name):
+            people = own.shuffled(table["identity"][table["split"] == "train"], 0)
+            is_moved = table["identity"].isin(people[: min(count, len(people) // 4)]) & (
+                table["split"] == "train"
+            )
+            table = table.assign(split=table["split"].mask(is_moved, "val"))
         # Training can do without a damaged picture. A score without one would not be the official score.
         is_spared = (table["content"] == 0) & (table["state"] != 0) & (table["split"] == "train")
         warn_of(damage(table[is_spared])["unreadable"])

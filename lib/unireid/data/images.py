@@ -43,7 +43,7 @@ def is_one_image(thing: object) -> bool:
 def read_image(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
     """The whole picture at (height, width): a crop would cut off the head and the feet."""
     if size[0] * size[1] <= TINY and isinstance(source, str | os.PathLike) and (state := file_state(source)):
-        return _remembered(source, size, state)
+        return _remembered(os.fspath(source), size, state)
     return _decoded(source, size)
 
 
@@ -57,7 +57,7 @@ def file_state(path: str | os.PathLike) -> int:
 
 
 @lru_cache(50_000)
-def _remembered(path: str | os.PathLike, size: tuple[int, int], state: int) -> np.ndarray:
+def _remembered(path: str, size: tuple[int, int], state: int) -> np.ndarray:
     return _decoded(path, size)
 
 

@@ -33,6 +33,7 @@ class Manifest(Settings):
     restarts: bool = False  # identities are numbered afresh in the test folder
     split_cameras: bool = False  # it has no cameras, so query and gallery count as two
     annotations: tuple[str, ...] = ()  # spellings of the JSON file that lists captioned pictures
+    retext: str = ""  # the file of captions that ReText's authors released for it
     test_stands_in: bool = False  # its training split is not public, so query and gallery are trained on
     junk: tuple[str, ...] = ()  # identities that are left out
     distractors: tuple[str, ...] = ()  # identities that stay in the gallery but are nobody
@@ -41,7 +42,7 @@ class Manifest(Settings):
 
     def locate(self, root: Path) -> tuple[Path, Edition] | None:
         """The data set's folder under `root`, or one level further down."""
-        places = [root, *sorted(path for path in root.iterdir() if path.is_dir())] if root.is_dir() else []
+        places = places_in(root)
         for edition in self.editions:
             for folder in (child(place, name) for place in places for name in edition.folders):
                 if folder and self.lies_in(folder, edition):
@@ -56,6 +57,18 @@ class Manifest(Settings):
     def fields_in(self, name: str) -> dict[str, str] | None:
         matches = (_compiled(pattern).match(name) for pattern in self.names)
         return next((match.groupdict() for match in matches if match), None)
+
+    def identity_in(self, fields: dict[str, str], split: str) -> str:
+        before = sum(self.group_sizes[: int(fields.get("group", 1)) - 1])
+        identity = fields.get("label") or str(before + int(fields["identity"]))
+        return f"{'train' if split in ('train', 'val') else 'test'}/{identity}" if self.restarts else identity
+
+    def person_in(self, path: str) -> str:
+        """Who is in a training picture, as far as its path alone tells."""
+        ends = ("/".join(path.split("/")[-parts:]) for parts in (1, 2))
+        fields = next(filter(None, map(self.fields_in, ends)), None)
+        own = f"{self.name}/{self.identity_in(fields, 'train')}" if fields and not self.annotations else ""
+        return self.borrowed(path) or own
 
     def borrowed(self, path: str) -> str | None:
         """The person in the set that this picture was taken from."""
@@ -84,6 +97,10 @@ class Manifest(Settings):
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
+
+
+def places_in(root: Path | None) -> list[Path]:
+    return [root, *sorted(path for path in root.iterdir() if path.is_dir())] if root and root.is_dir() else []
 
 
 def child(folder: Path, relative: str) -> Path | None:

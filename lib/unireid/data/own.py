@@ -45,20 +45,23 @@ class OwnSet(Settings):
             table["split"] = (
                 table["identity"].map(self._drawn(table["identity"])) if is_benchmark else "train"
             )
-        person = f"{self.people or name}/" + table["identity"]
+        is_traced = "person" in table and not self.people  # A public set's people have their names already.
+        person = table["person"] if is_traced else f"{self.people or name}/" + table["identity"]
         return table.assign(person=person, video=None, is_drawn=is_drawn and is_benchmark).astype(
             {"video": "str"}
         )
 
     def _drawn(self, identity: pd.Series) -> dict[str, str]:
-        """By a hash of each identity, so that neither the order of the rows nor the machine counts."""
-        people = sorted(
-            set(identity), key=lambda who: hashlib.sha256(ascii((self.seed, who)).encode()).digest()
-        )
+        people = shuffled(identity, self.seed)
         # One stranger could not be mistaken for anyone, so a split has two people or none.
         test = max(round(self.test * len(people)), 2) if self.test else 0
         val = count if (count := round(self.val * len(people))) > 1 else 0
         return dict(zip(people, ["test"] * test + ["val"] * val + ["train"] * len(people), strict=False))
+
+
+def shuffled(identity: pd.Series, seed: int) -> list[str]:
+    """By a hash of each identity, so that neither the order of the rows nor the machine counts."""
+    return sorted(set(identity), key=lambda who: hashlib.sha256(ascii((seed, who)).encode()).digest())
 
 
 def is_for_text_only(table: pd.DataFrame) -> bool:

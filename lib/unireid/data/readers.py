@@ -275,10 +275,7 @@ def _named(reading: Reading, manifest: Manifest, edition: Edition) -> Iterator[t
             if not (fields := manifest.fields_in(as_unicode(name))):
                 reading.leave_out(path, "its name shows no person")
                 continue
-            before = sum(manifest.group_sizes[: int(fields.get("group", 1)) - 1])
-            identity = fields.get("label") or str(before + int(fields["identity"]))
-            if manifest.restarts:
-                identity = f"{'train' if split in ('train', 'val') else 'test'}/{identity}"
+            identity = manifest.identity_in(fields, split)
             camera = int(fields["camera"]) if "camera" in fields else None
             if manifest.split_cameras:
                 camera = int(split == "query")

@@ -1,7 +1,8 @@
-"""Whom a saved model was trained on, so that no later fine-tuning tests it on them.
+"""Whom a saved model was trained on, so that it is never tested on them.
 
-The record has a row per picture: its set (`source`), `identity`, hashes of its `content` and its `pixels`,
-and whether the model has `seen` that person. It holds no picture.
+The record has a row per picture: its set (`source`), `identity`, `split`, the `person` by which all public
+sets know them, and hashes of its `content` and its `pixels`. It says whether the model has `seen` that
+person, and whether its image encoder has (`by_encoder`), which a frozen stage 2 spares. It holds no picture.
 """
 
 from collections.abc import Collection
@@ -12,54 +13,72 @@ import pandas as pd
 
 from unireid.data.audit import with_copies
 from unireid.data.catalog import Catalog
+from unireid.data.manifests import manifests
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write, read_csv
 
 FILE = "trained_on.parquet"
-COLUMNS = ["source", "identity", "content", "pixels", "seen"]
+TYPES = dict.fromkeys(["source", "identity", "person", "split"], "str")
+TYPES |= {"content": "uint64", "pixels": "uint64", "seen": "bool", "by_encoder": "bool"}
 # Models of format 1 name their people only in these files: by identity, or by one picture's path.
 SPLIT, EXAMPLES = "split.csv", "trained_on.csv"
 
 
-def record_of(catalog: Catalog, name: str, seen: Collection[str]) -> pd.DataFrame:
-    """The rows for one data set. `seen` are values of `person`."""
+def record_of(
+    catalog: Catalog, name: str, seen: Collection[str], by_encoder: Collection[str]
+) -> pd.DataFrame:
+    """The rows for one data set. The two collections hold values of `person`."""
     table, own = catalog.dataset(name).table, catalog.roles.own.get(name)
-    source = digest(str(own.path.expanduser().resolve())) if own else name
-    return table.assign(source=source, seen=table["person"].isin(seen))[COLUMNS]
+    flags = {"seen": table["person"].isin(seen), "by_encoder": table["person"].isin(by_encoder)}
+    return table.assign(source=source_of(own.path) if own else name, **flags)[list(TYPES)]
 
 
-def seen_people(record: pd.DataFrame, catalog: Catalog, name: str) -> set[str]:
-    """The people of a data set whom the record's model has seen, under whatever name."""
-    table, new, seen = catalog.dataset(name).table, record_of(catalog, name, ()), record[record["seen"]]
+def source_of(path: Path) -> str:
+    return digest(str(path.expanduser().resolve()))
+
+
+def recognised(record: pd.DataFrame, rows: pd.Series, table: pd.DataFrame, path: Path) -> set[str]:
+    """Those of the record's `rows` who are in `table`, under whatever name. That was read from `path`."""
+    known = record[rows]
     # "7" is the same person only in the same set: at the same place, or with a labelled picture in common.
-    same_sets = {*new["source"], *record.merge(new[["identity", "pixels"]])["source"], SPLIT}
-    by_identity = new["identity"].isin(seen["identity"][seen["source"].isin(same_sets)])
-    by_picture = new["content"].isin(seen["content"]) | new["pixels"].isin(seen["pixels"])
-    examples = {Path(path).parts[-2:] for path in seen["identity"][seen["source"] == EXAMPLES]}
+    same_sets = {source_of(path), *record.merge(table[["identity", "pixels"]])["source"], SPLIT}
+    by_identity = table["identity"].isin(known["identity"][known["source"].isin(same_sets)])
+    is_public = table["person"].str.startswith(tuple(f"{name}/" for name in manifests()))
+    by_person = is_public & table["person"].isin(known["person"])
+    by_picture = table["content"].isin(known["content"]) | table["pixels"].isin(known["pixels"])
+    examples = {Path(path).parts[-2:] for path in known["identity"][known["source"] == EXAMPLES]}
     paths = (Path(path).parts for path in table["path"])
     by_example = np.array([parts[-1:] in examples or parts[-2:] in examples for parts in paths])
-    return with_copies(set(table["person"][by_identity | by_picture | by_example]), [table])
+    return with_copies(set(table["person"][by_identity | by_person | by_picture | by_example]), [table])
 
 
 def write_record(parts: list[pd.DataFrame], model: Path) -> None:
     with atomic_write(model / FILE) as draft:
-        draft.write_bytes(pd.concat(parts).drop_duplicates().to_parquet(index=False))
+        draft.write_bytes(pd.concat(parts or [_table([])]).drop_duplicates().to_parquet(index=False))
 
 
-def read_record(model: Path) -> pd.DataFrame:
+def read_record(model: str | Path) -> pd.DataFrame:
+    """It is empty for a pretrained model's name or someone else's checkpoint, which keep none."""
+    if isinstance(model, str) or model.is_file():
+        return _table([])
     if (model / FILE).exists():
         try:
             with (model / FILE).open("rb") as opened:
-                return pd.read_parquet(opened, columns=COLUMNS)
+                return pd.read_parquet(opened, columns=list(TYPES))
         except (OSError, ValueError) as error:
             raise UserError(f"{model / FILE} is damaged. Copy the model again. {error}") from None
     rows = []
     if (model / SPLIT).is_file():
         people = read_csv(model / SPLIT, ["identity", "split"])
-        rows += [(SPLIT, who, 0, 0, True) for who in people["identity"][people["split"] == "train"]]
+        rows += [(SPLIT, who, "", split) for who, split in people[["identity", "split"]].to_numpy()]
     # A model that is still in its run's folder has the list beside it.
     for file in filter(Path.is_file, [model / EXAMPLES, model.parent / EXAMPLES]):
-        rows += [(EXAMPLES, path, 0, 0, True) for path in read_csv(file, ["example"])["example"]]
-    types = {"identity": "str", "content": "uint64", "pixels": "uint64", "seen": bool}
-    return pd.DataFrame(rows, columns=COLUMNS).astype(types)
+        for name, path in read_csv(file, ["dataset", "example"])[["dataset", "example"]].to_numpy():
+            person = manifests()[name].person_in(path) if name in manifests() else ""
+            rows.append((EXAMPLES, path, person, "train"))
+    return _table([(*row, 0, 0, row[-1] == "train", row[-1] == "train") for row in rows])
+
+
+def _table(rows: list[tuple[object, ...]]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(TYPES)).astype(TYPES)

@@ -118,7 +118,7 @@ def _run_blocks(
 
 
 def _at(tokens: Tensor, places: Tensor) -> Tensor:
-    return tokens.take_along_dim(places[:, None, None], dim=1)[:, 0]
+    return tokens.gather(1, places[:, None, None].expand(-1, 1, tokens.shape[2]))[:, 0]
 
 
 def _shape(spec: TowerSpec, side: str, pretrained: bool) -> dict[str, Any]:

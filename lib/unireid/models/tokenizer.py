@@ -111,9 +111,10 @@ class WordTokenizer:
 
     KNOWN = {word: number for number, word in enumerate(WORDS.split(), 3)}  # after start, end and mask
     SIZE, SPARE = 256, 256 - 3 - len(KNOWN)
+    WORD = r"\w+(?:-\w+)*|\S"
 
     def split(self, text: str) -> list[str]:
-        return re.findall(r"\w+(?:-\w+)*|\S", text.lower())
+        return re.findall(self.WORD, text.lower())
 
     def encode(self, text: str) -> list[int]:
         return [

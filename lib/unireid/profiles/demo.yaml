@@ -51,6 +51,7 @@ stage1:
   reconstruction: {width: 16, layers: 1, every: 10}
   shared_dim: null
   momentum: 0.6
+  watches: 1
   centroid_update: 0.5
   dynamix: {weight: 0.5, relabel_from: 2, drop_below: 0.5, move_above: 0.75, merge_above: 0.8}
 stage2:
@@ -74,6 +75,7 @@ stage2:
   divide_from: 3
   watches: 2
 pretraining: {epochs: 1, divide_from: null}
+zero_shot: [own]
 joint_weight: 0.033
 searched: true
 side_by_side: 4

@@ -54,5 +54,6 @@ stage2:
   heads: {token_dim: 512, token_ratio: 0.6}
   divide_from: 6
   watches: 2
+zero_shot: [siglip]
 joint_weight: 0.3
-pace: {yardstick: 1.2, stage1_step: 2.45, trained_step: 2.8, frozen_step: 1.4, run: 60, photo_scores: 220, notebook: 200}
+pace: {yardstick: 1.2, stage1_step: 2.45, trained_step: 2.8, frozen_step: 1.4, run: 60, photo_scores: 220, imported: 9000, notebook: 200}

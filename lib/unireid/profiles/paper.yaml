@@ -22,6 +22,7 @@ stage2:  # All else is RDE's published recipe, the default in training/arms.py.
   views: null  # RDE augments afresh at every step, and a frozen arm must see the pictures that RDE sees.
   store_gib: 64  # for those who set `views`
 pretraining: {epochs: 5, optimiser: {stepwise: false}}  # Reconstructed: the paper gives no length.
+zero_shot: [clip, siglip]
 joint_weight: 0.3
 workers: 8
 every_gpu: true

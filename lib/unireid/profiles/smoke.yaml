@@ -19,6 +19,7 @@ world:
     sim_near: &check {people: {mall: 12}, first: 100, pictures: 2, cameras: 2, captions: 1, val: 4}
     sim_far: {<<: *check, people: {streets: 12}}
 map_checks: [sim_near, sim_far]
+zero_shot: [own]
 trial: true
 image: {library: unireid, name: small, pretrained: false, width: 16, dim: 16, neck: true, size: [32, 16], patch: 8}
 stage1:
@@ -32,6 +33,7 @@ stage1:
   reconstruction: {width: 16, layers: 1}
   shared_dim: 16
   momentum: 0.5
+  watches: 1
 stage2:
   epochs: 2
   text: *text

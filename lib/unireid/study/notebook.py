@@ -12,6 +12,8 @@ import torch
 from unireid.data.catalog import NO_VALIDATION
 from unireid.models.model import ReidModel, Task
 from unireid.models.official import OFFICIAL_SIZE, official_spec
+from unireid.models.pretrained import PRETRAINED
+from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.study import explorable, paper, scorecard, tables
 from unireid.study.planning import LARGE, TARGET, Arms, NotRun, Plan, plain_name
 from unireid.study.profiles import Parameters
@@ -90,6 +92,17 @@ class Study:
         fields = {"image": spec.image, "text": spec.text, "heads": spec.heads, "frozen": False}
         source = {"file": file, "sha256": file_digest(file)}
         return Stage2.parse(fields | {"imported": source, "target": target, "keep_shared": [target]})
+
+    def zero_shot(self) -> dict[str, Stage2]:
+        """An arm for each of the profile's `zero_shot` models, which is scored with no training."""
+        own = ModelSpec(image=self.profile.image, text=self.profile.stage2.text, heads=HeadSpec(token_dim=0))
+        untrained = {"imported": {}, "target": "", "frozen": False}
+        return {
+            f"zero_shot_{name}".removesuffix("_own"): Stage2.parse(
+                PRETRAINED.get(name, own).model_dump(exclude={"simulated"}) | untrained
+            )
+            for name in self.profile.zero_shot
+        }
 
     def or_checkpoints(self, arms: Arms) -> Arms:
         """If the profile lists checkpoints: those, and of `arms` only the ones that need no training."""
@@ -183,18 +196,33 @@ class Study:
         return display.is_attended() if self.parameters.interactive is None else self.parameters.interactive
 
     def show(
-        self, exhibit: "Figure | pd.DataFrame", name: str, caption: str, *, source: str | None = None
+        self,
+        exhibit: "Figure | pd.DataFrame",
+        name: str,
+        caption: str,
+        *,
+        source: str | None = None,
+        spread: pd.DataFrame | None = None,
     ) -> None:
-        """Display a figure or a table, and save it under `figures/` or `tables/`."""
+        """Display a figure or a table, and save it under `figures/` or `tables/`.
+
+        `spread` says that the table holds scores, and gives what stands after their ± in LaTeX.
+        """
         stem, source = f"{self.notebook}_{plain_name(name)}", source or self.source
         if not self.parameters.plan_only:
-            display.show(exhibit, stem, caption, source, self.workspace.folder.writing)
+            display.show(exhibit, stem, caption, source, self.workspace.folder.writing, spread)
 
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""
-        self.show(tables.scores(results), "scores", tables.about(results))
+        self.show(tables.scores(results), "scores", tables.about(results), spread=tables.spread(results))
         if table and not (rows := paper.table(table, [*results.arms, *results.not_run])).empty:
-            self.show(rows, f"paper_table{table}", f"The paper's Table {table}.", source=paper.SOURCE)
+            self.show(
+                rows,
+                f"paper_table{table}",
+                f"The paper's Table {table}.",
+                source=paper.SOURCE,
+                spread=rows[[]],
+            )
 
     def judge(self, results: Results, *claims: Claim) -> None:
         """Compute the verdicts, and write them to `tables/scorecard.csv`."""

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 from unireid.data.catalog import Roles
 from unireid.data.simulation import World
 from unireid.models.official import OFFICIAL_SIZE
+from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import ImageSpec, TowerSpec
 from unireid.training.arms import Stage1, Stage1Recipe, Stage2, Stage2Recipe
 from unireid.training.batches import steps_per_epoch
@@ -35,6 +36,7 @@ NO_BEARING = [
     "pace",
     "workers",
     "compile",
+    "gradient_checkpointing",
     "side_by_side",
     "every_gpu",
     "needs_gpu",
@@ -51,15 +53,18 @@ class Pace(Settings):
     frozen_step: NonNegativeFloat = 0.3
     run: NonNegativeFloat = 0.0  # loading, saving and scoring captions
     photo_scores: NonNegativeFloat = 0.0  # for each new encoder
+    imported: NonNegativeFloat = 0.0  # more for another's model, which may be larger than the profile's
     notebook: NonNegativeFloat = 0.0  # starting up and drawing figures
 
     def seconds(self, stage: Stage1 | Stage2, pairs: int) -> float:
         """To train one stage, on data that has so many captions."""
         if isinstance(stage, Stage1):
             return stage.epochs * stage.steps * self.stage1_step
+        if stage.imported:
+            return self.imported
         step = self.frozen_step if stage.can_cache else self.trained_step
         # A custom objective may do anything. Notebook 08's do about half a step more.
-        factor = 0 if stage.imported else 1.5 if stage.objective else 1
+        factor = 1.5 if stage.objective else 1
         return stage.epochs * steps_per_epoch(stage, pairs) * step * factor
 
 
@@ -85,10 +90,12 @@ class Profile(Settings):
     trial: bool = False  # It only tries the code, so the lab is cut short and the report says so.
     searched: bool = False  # whether its settings are the winners of scripts/tune.py; verdicts say so if not
     checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm, for notebook 01
+    zero_shot: tuple[Literal["own", "clip", "siglip"], ...] = ()  # for notebook 07; "own" is its own towers
     # These change how fast a run goes, and are no part of its hash.
     pace: Pace = Pace()
     workers: NonNegativeInt = 0  # loader processes for each training process, as far as there are cores
     compile: bool = False  # torch.compile on the image towers
+    gradient_checkpointing: bool = False  # saves a transformer's memory, for a third more computing
     side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
     every_gpu: bool = False  # train each run on all the GPUs of this machine
     needs_gpu: bool = False  # `--device auto` never falls back on the CPU
@@ -125,7 +132,7 @@ def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None =
     for key, value in (overrides or {}).items():
         for part in reversed(str(key).split(".", SETTINGS_DEPTH)):
             value = {part: value}
-        fields = merged(fields, value)
+        fields = merged(fields, _with_towers(value))
     return Profile.parse(fields, f"profile {profile.name}")
 
 
@@ -144,7 +151,20 @@ def _fields(name: str, beside: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
     if isinstance(data := fields.get("data"), dict) and isinstance(own := data.get("own"), dict):
         data["own"] = {name: _anchored(entry, file.parent) for name, entry in own.items()}
     base = _fields(str(fields.pop("extends")), file.parent, (*seen, file)) if "extends" in fields else {}
-    return merged(base, {"name": file.stem, "about": "", **fields})
+    return merged(base, {"name": file.stem, "about": "", **_with_towers(fields)})
+
+
+def _with_towers(fields: dict[str, Any]) -> dict[str, Any]:
+    """`image: siglip` or `text: clip` stands for every setting of that tower, so none is inherited."""
+
+    def written_out(key: str, value: Any) -> Any:
+        if key in ("image", "text") and isinstance(value, str):
+            if value.lower() not in PRETRAINED:
+                raise UserError(f"`{key}` takes settings or one of {', '.join(PRETRAINED)}, not {value!r}.")
+            return PRETRAINED[value.lower()].model_dump()[key]
+        return _with_towers(value) if key in ("stage1", "stage2") and isinstance(value, dict) else value
+
+    return {key: written_out(key, value) for key, value in fields.items()}
 
 
 def _anchored(entry: Any, folder: Path) -> Any:

@@ -13,6 +13,8 @@ import joblib
 import pandas as pd
 import torch
 
+from unireid.data import retext
+from unireid.data.manifests import manifests
 from unireid.study import scorecard
 from unireid.study.planning import Plan, plain_name
 from unireid.study.profiles import load_profile
@@ -202,10 +204,15 @@ def _among(rows: pd.DataFrame, others: pd.DataFrame, key: list[str]) -> Any:
 
 def _shared_inputs(workspace: Workspace) -> dict[str, str]:
     """Other `--set` values make a score stale only if they change its data. Its marks name them."""
-    parameters = workspace.parameters
+    profile, data = load_profile(workspace.parameters.profile), workspace.data
+    optional = [
+        (name, retext.locate(manifests()[name], data.root) is None)
+        for name in data.present(profile.data.optional)
+        if name in manifests()
+    ]
     return {
         "--code": CODE,
-        "--profile": load_profile(parameters.profile).fingerprint,
+        "--profile": digest([profile.fingerprint, optional]),  # A set that arrives changes who is trained on.
         "--set": digest(ascii(workspace.changes)),
     }
 
@@ -239,7 +246,7 @@ def _provenance(plan: Plan, seed: int) -> dict[str, Any]:
     """The machine is the one that scores the runs. A run that several notebooks share counts in each."""
     runs = (run for name in plan.arms for last in plan.runs_of(name, seed) for run in last.chain)
     records, device = {run.folder: run.record for run in runs}.values(), plan.workspace.device
-    known = getattr(torch.cpu, "get_capabilities", dict)()  # Older versions of torch do not name the CPU.
+    known: Any = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not name the CPU.
     cpu = f"{known.get('cpu_name', platform.machine())}, {joblib.cpu_count()} cores"
     machine = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu
     return {

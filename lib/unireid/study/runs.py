@@ -29,6 +29,8 @@ from unireid.training import build_objective
 from unireid.training.arms import Arm, Stage1, Stage2, stages
 from unireid.training.feature_cache import CACHE_FILE
 from unireid.training.loop import LOSS, train
+from unireid.training.stage2 import new_model
+from unireid.utils.curves import Curves
 from unireid.utils.devices import pick_device
 from unireid.utils.digests import digest, file_digest, revision, source_digest
 from unireid.utils.distributed import broadcast, is_main, world_size
@@ -106,7 +108,7 @@ class Run:
 
     @property
     def validation(self) -> pd.DataFrame:
-        """Stage 2's validation mAP and drift, by epoch. Epoch 0 is before training."""
+        """Its validation mAP and drift, by epoch. Epoch 0 is before training."""
         before, history = self.record["before"], self.history
         epochs = history["step"] * self.arm.parts[-1].epochs / len(history)
         during = history.set_index(epochs)[list(before)].dropna(how="all")
@@ -148,7 +150,8 @@ class RunCache:
     def __getitem__(self, arm: Arm) -> Run:
         data = [self._facts(stage)[0] for stage in stages(arm)]
         weights = [local_weights(tower) for stage in stages(arm) for tower in (stage.image, stage.text)]
-        validation = [(benchmark.fingerprint, SCORING_CODE) for benchmark in self._validation(arm)]
+        # Notebooks show a stage 2's validation curves as results. Stage 1's are only a log.
+        validation = [(each.fingerprint, SCORING_CODE) for each in self._validation(arm) if arm.target]
         key = digest([arm.model_dump(mode="json"), data, weights, validation, TRAINING_CODE])
         start = self[arm.start] if arm.start else None
         return Run(arm, self.folder / f"{arm.kind}-{key}", self.workspace.device, start)
@@ -177,14 +180,13 @@ class RunCache:
         model, history, notes = self._trained(run, label)
         if not is_main():
             return
-        people = pd.concat(map(self._people, arm.parts))
         simulated = any(self.data.is_simulated(name) for stage in stages(arm) for name in stage.datasets)
         model.spec = model.spec.but(simulated=simulated)
         save(model, run.folder / "model")
-        write_csv(people, run.folder / "trained_on.csv")
-        seen = pd.concat(map(self._people, stages(arm)))  # Its starts count too.
+        write_csv(self._people(arm.parts), run.folder / "trained_on.csv")
+        seen, by_encoder = (self._people(stages(each.arm)) for each in (run, run.encoder))  # with its starts
         names = dict.fromkeys([*seen["dataset"], *self.data.roles.own])
-        pictures = [record_of(self.data, name, seen["person"]) for name in names]
+        pictures = [record_of(self.data, name, seen["person"], by_encoder["person"]) for name in names]
         for folder in [run.folder / "model", *run.snapshots.values()]:
             write_record(pictures, folder)
         history.to_csv(run.folder / "history.csv", index=False)
@@ -204,8 +206,9 @@ class RunCache:
 
     def _trained(self, run: Run, label: str) -> tuple[ReidModel, pd.DataFrame, dict[str, Any]]:
         arm, profile = run.arm, self.workspace.profile
-        if arm.imported:
-            model = import_official(arm.imported.file, arm.parts[0].image.size)
+        if isinstance(arm, Stage2) and arm.imported:
+            torch.manual_seed(arm.seed)
+            model = import_official(arm.imported.file, arm.image.size) if arm.target else new_model(arm)
             return model, pd.DataFrame(columns=["step", "epoch"]), {"before": {}}
         start = load(run.start.folder / "model", run.device) if run.start else None
         objective = build_objective(arm, self.data, start, run.device)
@@ -218,22 +221,29 @@ class RunCache:
             label=label,
             save_after=CHECKPOINT_SECONDS,
             validate=validate,
+            curves=Curves(run.folder, label, before) if is_main() else None,
             workers=max(min(profile.workers, spare_cores), 0),
             compiled=profile.compile,
+            recompute=profile.gradient_checkpointing,
         )
         waited = sum(loader.waited for loader in objective.loaders)
         return objective.model, history, {"before": before, "seconds_waiting_for_data": waited}
 
     def _validation(self, arm: Arm) -> list[Benchmark]:
         """What it is scored on as it trains."""
-        is_watched = arm.watches and arm.target in self.data.roles.t2i
+        is_watched = arm.watches and not arm.imported and arm.target in ("", *self.data.roles.t2i)
         benchmarks = self.data.benchmarks["val"] if is_watched else []
         return [each for each in benchmarks if each.task == "i2i" or each.name == arm.target]
 
-    def _people(self, stage: Stage1 | Stage2) -> pd.DataFrame:
-        people = self.data.training(stage.datasets, stage.keep_shared).drop_duplicates(["dataset", "person"])
+    def _people(self, stages: list[Stage1 | Stage2]) -> pd.DataFrame:
+        people = pd.concat(
+            self.data.training(stage.datasets, stage.keep_shared)
+            .drop_duplicates(["dataset", "person"])
+            .assign(stage=stage.stage)
+            for stage in stages
+        )
         example = people["file"].str.replace(f"^({FORMULA})", r"./\1", regex=True)  # a path, and no formula
-        return people.assign(stage=stage.stage, example=example)[["stage", "dataset", "example", "person"]]
+        return people.assign(example=example)[["stage", "dataset", "example", "person"]]
 
     def _facts(self, stage: Stage1 | Stage2) -> tuple[str, int]:
         return self.data.training_facts(stage.datasets, stage.keep_shared)

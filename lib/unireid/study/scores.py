@@ -44,7 +44,7 @@ def rows_of(run: Run, catalog: Catalog, tasks: Collection[str], extra: list[str]
             *extra,
             scores["skipped"] and f"{scores['skipped']} queries skipped",
             scores.get("captions_cut") and f"{scores['captions_cut']:.1%} of captions cut",
-            run.chain[0].arm.imported and "imported weights",
+            run.chain[0].arm.imported and ("imported weights" if run.chain[0].arm.target else "zero-shot"),
             _saw_target_captions(run, catalog) and SAW_TARGET,
         ]
         place = {"task": benchmark.task, "benchmark": benchmark.name}

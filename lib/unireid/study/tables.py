@@ -1,6 +1,7 @@
 """Arms, scores and verdicts, laid out for reading."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -61,6 +62,12 @@ def scores(results: Results) -> pd.DataFrame:
     if any(own_marks.values()):
         columns["", "", "marks"] = pd.Series(own_marks)
     return pd.DataFrame(columns).reindex(results.arms).rename_axis("arm")
+
+
+def spread(results: Results) -> pd.DataFrame:
+    """The standard deviation over seeds of each number in `scores`."""
+    seeds = (replace(results, scores=rows) for _, rows in results.scores.groupby("seed"))
+    return pd.concat(scores(each).select_dtypes("number") for each in seeds).groupby("arm").std()
 
 
 def about(results: Results) -> str:

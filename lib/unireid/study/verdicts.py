@@ -1,5 +1,6 @@
 """A claim is a difference in mAP between arms. Its verdict follows from a paired interval."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -55,6 +56,12 @@ class Claim(Difference):
     @property
     def tasks(self) -> list[str]:
         return ["i2i", "t2i"] if self.task == "both" else [self.task]
+
+    def testable(self, not_run: Mapping[str, str]) -> Difference | None:
+        """Itself or its stand-in, whichever has all its arms."""
+        return next(
+            (each for each in (self, self.otherwise) if each and not set(each.weights) & set(not_run)), None
+        )
 
 
 class Interval(NamedTuple):
@@ -128,13 +135,13 @@ def judge(claim: Claim, results: Results, published: pd.DataFrame) -> dict[str, 
     paper = _published(claim, published) if claim.paper is None else claim.paper
     row = {"id": claim.id, "claim": claim.claim, "task": claim.task, "paper": paper}
     notes = [f"Judged against {claim.threshold:g} in place of 0." if claim.threshold else ""]
-    tested: Difference = claim
-    if absent := [arm for arm in claim.weights if arm in results.not_run]:
-        reason = f"{', '.join(absent)} did not run: {results.not_run[absent[0]].splitlines()[0]}"
-        if not claim.otherwise or set(claim.otherwise.weights) & set(results.not_run):
-            return row | {"verdict": "not tested", "arms": str(claim), "note": reason}
-        tested = claim.otherwise
-        notes.append(f"{OTHER_ARMS}, because {reason}")
+    absent = [arm for arm in claim.weights if arm in results.not_run]
+    reason = (
+        f"{', '.join(absent)} did not run: {results.not_run[absent[0]].splitlines()[0]}" if absent else ""
+    )
+    if not (tested := claim.testable(results.not_run)):
+        return row | {"verdict": "not tested", "arms": str(claim), "note": reason}
+    notes += [f"{OTHER_ARMS}, because {reason}"] * bool(absent)
 
     gaps = differences_of(results.people, tested.weights)
     if gaps["task"].nunique() > 1 and not gaps["ap"].any():

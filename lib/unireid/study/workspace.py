@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 
 from unireid.data.catalog import Catalog
+from unireid.data.manifests import manifests
 from unireid.study.profiles import Parameters, load_profile
 from unireid.utils.devices import pick_device
 from unireid.utils.digests import file_digest
@@ -53,7 +54,14 @@ class Workspace:
         """How this study departs from its profile."""
         absent = [name for name in self.data.given.multi_camera if name not in self.profile.data.multi_camera]
         settings = [f"set {key}={printable(str(value))}" for key, value in self.parameters.overrides.items()]
-        return settings + [f"trained without {name}" for name in absent]
+        small = [
+            name for name in self.profile.data.captioned if name in manifests() and manifests()[name].retext
+        ]
+        return [
+            *settings,
+            *(f"trained without {name}" for name in absent),
+            *(f"{name} as the large set" for name in small),
+        ]
 
     @property
     def source(self) -> str:

@@ -13,10 +13,10 @@ from unireid.training.arms import Arm, Joint, Stage1, Stage2
 from unireid.training.dynamix import DynaMixObjective
 from unireid.training.joint import JointObjective, Rehearsal
 from unireid.training.objective import Objective
+from unireid.training.overrides import custom
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 from unireid.utils.errors import UserError
-from unireid.utils.user_code import custom
 
 __all__ = ["Joint", "Rehearsal", "Stage1", "Stage1Objective", "Stage2", "Stage2Objective", "custom"]
 

@@ -55,6 +55,7 @@ class Recipe(Settings):
     text: TextSpec
     optimiser: Optimiser
     precision: Precision = "auto"
+    watches: NonNegativeInt = 4  # how often it is scored on the validation people as it trains
 
 
 class Weights(Settings):
@@ -153,7 +154,6 @@ class Stage2Recipe(Recipe):
     views: PositiveInt | None = 4
     store_gib: NonNegativeFloat = 4.0  # past this, a frozen run uses the live encoder
     length_groups: PositiveInt = 4
-    watches: NonNegativeInt = 4  # how often it is scored on the validation people as it trains
 
 
 class Stage1(Stage1Recipe):
@@ -175,7 +175,6 @@ class Stage1(Stage1Recipe):
     target: ClassVar = ""
     keeps_encoder: ClassVar = False
     snapshots: ClassVar = 0
-    watches: ClassVar = 0
 
     @model_validator(mode="after")
     def _one_side_signal(self) -> Self:
@@ -215,15 +214,15 @@ class Stage1(Stage1Recipe):
 
 
 class Imported(Settings):
-    """A checkpoint of the official RDE or IRRA code. A run is known by its content, not by its place."""
+    """A checkpoint of the official RDE or IRRA code, or without one the towers' pretrained weights."""
 
-    file: Path = Field(Path(), exclude=True)
-    sha256: str
+    file: Path = Field(Path(), exclude=True)  # A run is known by its content, not by its place.
+    sha256: str = ""
 
 
 class Stage2(Stage2Recipe):
     stage: Literal[2] = 2
-    imported: Imported | None = None  # Someone else trained it on `target`, so the recipe is not used.
+    imported: Imported | None = None  # Someone else trained it, on any `target`, so the recipe is not used.
     image: ImageSpec
     start: "Stage1 | Stage2 | None" = None  # None starts from the image tower's own weights: plain RDE
     # Let the batch norm of a start's encoder follow the target. With `frozen`, nothing else in it changes.
@@ -251,7 +250,7 @@ class Stage2(Stage2Recipe):
 
     @property
     def datasets(self) -> tuple[str, ...]:
-        return tuple(self.target.split("+"))
+        return tuple(filter(None, self.target.split("+")))
 
     @property
     def parts(self) -> list["Stage1 | Stage2"]:
@@ -284,6 +283,8 @@ class Stage2(Stage2Recipe):
         )
 
     def __str__(self) -> str:
+        if self.imported and not self.target:
+            return f"{self.image.name} as it was pretrained, with no training here"
         if self.imported:
             return f"{self.imported.file.name}, trained elsewhere on {self.target}"
         notes = [
@@ -311,7 +312,6 @@ class Joint(Settings):
     objective: ClassVar[None] = None
     keeps_encoder: ClassVar = False
     snapshots: ClassVar = 0
-    watches: ClassVar = 0
 
     @model_validator(mode="after")
     def _shares_one_encoder(self) -> Self:
@@ -326,6 +326,10 @@ class Joint(Settings):
     @property
     def seed(self) -> int:
         return self.first.seed
+
+    @property
+    def watches(self) -> int:
+        return self.first.watches
 
     @property
     def target(self) -> str:

@@ -13,7 +13,7 @@ from unireid.data.loader import Batch, Loader
 from unireid.models.model import ReidModel
 from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1, Stage2
-from unireid.utils.devices import autocast
+from unireid.utils.devices import autocast, training_dtype
 from unireid.utils.distributed import all_gather
 
 
@@ -57,6 +57,11 @@ class Objective(nn.Module):
     def autocast(self) -> torch.autocast:
         """The context in which to call a tower."""
         return autocast(self.model.device, self.arm.precision)
+
+    @property
+    def uses_fp16(self) -> bool:
+        parts = (part for part in self.modules() if isinstance(part, Objective))
+        return any(training_dtype(self.model.device, part.arm.precision) == torch.half for part in parts)
 
     def encode(self, encoder: Callable[[Tensor], dict[str, Tensor]], shard: Tensor, count: int) -> Batch:
         """What `encoder` makes of the whole batch of `count` rows, of which this process has a shard."""

@@ -6,7 +6,7 @@ import json
 import shutil
 import subprocess
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ def revision() -> str:
         command = ["git", "describe", "--always", "--dirty"]
         if not (described := subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True)).returncode:
             return described.stdout.strip()
-    return version("unireid")
+    return next((each.version for each in distributions(name="unireid")), "not installed")
 
 
 @cache

@@ -16,7 +16,16 @@ import pandas as pd
 from unireid.utils.errors import UserError, require_size
 
 PACKAGE = Path(__file__).parents[1]
-FORMATS = {"model": 2, "run": 1, "checkpoint": 1, "scores": 1, "results": 2, "index": 2, "points": 1}
+FORMATS = {
+    "model": 2,
+    "run": 1,
+    "checkpoint": 1,
+    "scores": 1,
+    "results": 2,
+    "index": 2,
+    "points": 1,
+    "export": 1,
+}
 CURES = {
     "run": "Move its folder away, and the run is trained again.",
     "scores": "Delete it, and it is computed again.",
@@ -61,6 +70,11 @@ def require_own(file: Path, is_own: Callable[[Path], bool]) -> None:
         if not os.path.lexists(file) or (file.is_file() and is_own(file)):
             return
     raise UserError(f"{file} was not written by unireid, and would be lost. Move it, or choose another name.")
+
+
+def require_new(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} is there already, and would be lost. Give a new folder.")
 
 
 def discard_drafts(folder: Path) -> None:

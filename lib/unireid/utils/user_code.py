@@ -51,8 +51,7 @@ class Custom(Settings):
         return " ".join([self.name, *(f"{name}={value}" for name, value in self.settings)])
 
 
-def custom(kind: Any, **settings: Plain) -> Custom:
-    """For an arm's `objective`: a subclass of its stage's objective, and the keywords of its `setup`."""
+def described(kind: Any, settings: Mapping[str, Plain]) -> Custom:
     try:
         inspect.signature(kind.setup).bind("self", "catalog", **settings)
     except (AttributeError, TypeError) as error:
@@ -135,11 +134,11 @@ class _Walk:
         if isinstance(thing, FunctionType) and self._is_own(thing.__globals__.get("__name__", "__main__")):
             defaults = thing.__defaults__, thing.__kwdefaults__
             read = _globals(thing.__code__, thing.__globals__)
-            return [thing.__code__, defaults, [*_closure(thing)], vars(thing), *read]
+            return [thing.__code__, defaults, [*closure(thing)], vars(thing), *read]
         if isinstance(thing, property):
             return thing.fget, thing.fset
         if isinstance(thing, FunctionType | staticmethod | classmethod) or hasattr(type(thing), "cache_info"):
-            settings = [value for value in _closure(thing) if isinstance(value, Plain | tuple)]
+            settings = [value for value in closure(thing) if isinstance(value, Plain | tuple)]
             return thing.__module__, thing.__name__, getattr(thing, "__wrapped__", None), settings
         if type(thing).__module__.startswith("unireid.") and hasattr(type(thing), "fingerprint"):
             return [thing.fingerprint]  # without its caches, which fill as a study goes on
@@ -167,7 +166,7 @@ def _members(names: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [(name, names[name]) for name in sorted(names) if name[:2] != "__" or callable(names[name])]
 
 
-def _closure(function: Any) -> Iterator[Any]:
+def closure(function: Any) -> Iterator[Any]:
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # It has no value yet.
             yield cell.cell_contents

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "tradeoff", "two_stages"],
+    "charts": ["bars", "bars_both_ways", "during_stage2", "losses", "sweep", "tradeoff", "two_stages"],
     "toy": ["ToyControls", "toy_animation", "toys"],
     "conflict": [
         "cell_curves",

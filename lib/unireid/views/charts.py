@@ -132,6 +132,29 @@ def tradeoff(averages: pd.DataFrame) -> Figure:
     return figure
 
 
+@styled()
+def sweep(scores: pd.DataFrame) -> Figure:
+    """A panel for each column. The rows are by setting, seed and arm."""
+    settings, colours = scores.index.unique("setting"), colours_of(scores.index.unique("arm"))
+    figure, axes = panels(scores.shape[1], height=0.8 + 0.35 * len(settings), sharey=True)
+    for panel, (name, values) in zip(axes, scores.items(), strict=True):
+        for arm, own in values.groupby("arm", sort=False):
+            means, colour = own.groupby("setting").mean().reindex(settings), colours[str(arm)]
+            panel.plot(
+                own, settings.get_indexer(own.index.get_level_values("setting")), ".", color=colour, alpha=0.5
+            )
+            panel.plot(means, range(len(settings)), "|", ms=14, mew=2, color=colour, label=arm)
+        panel.set(xlabel=f"validation {name}", ylim=(len(settings) - 0.5, -0.5))
+        panel.set_yticks(range(len(settings)), [each.replace(", ", "\n") for each in settings])
+    spans = scores.groupby(["setting", "arm"]).mean().groupby("arm").agg(np.ptp).max()
+    figure.suptitle(
+        f"The settings move the mean by {' and '.join(f'{span:.1f} {name}' for name, span in spans.items())}"
+    )
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
+    figure.set_figwidth(WIDTH)
+    return figure
+
+
 def _leaders(scores: pd.DataFrame) -> str:
     means = scores.pivot_table("value", "arm", "task")
     leads = (f"{means[task].idxmax()} leads in {task.upper()}" for task in means)

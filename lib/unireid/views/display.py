@@ -1,6 +1,7 @@
 """Figures and tables, displayed in a notebook and saved, each with the data that made it."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from html import escape
@@ -14,15 +15,19 @@ from unireid.utils.files import write_csv
 Writing = Callable[[str], AbstractContextManager[Path]]  # gives the place at which to write a named file
 
 
-def show(exhibit: Any, stem: str, caption: str, source: str, writing: Writing) -> None:
-    """A table is saved as CSV and as LaTeX, and a figure as PNG."""
+def show(
+    exhibit: Any, stem: str, caption: str, source: str, writing: Writing, spread: pd.DataFrame | None = None
+) -> None:
+    """A table is saved as CSV and as LaTeX, and a figure as PNG. For `spread`, see `as_latex`."""
     if isinstance(exhibit, pd.DataFrame):
         names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in exhibit]
         rows = exhibit.set_axis(names, axis=1).round(2).assign(source=source)
         with writing(f"tables/{stem}.csv") as draft:
             write_csv(rows.reset_index(allow_duplicates=True), draft)
         with writing(f"tables/{stem}.tex") as draft:
-            draft.write_text(as_latex(exhibit, caption, source), encoding="utf-8", errors="backslashreplace")
+            draft.write_text(
+                as_latex(exhibit, caption, source, spread), encoding="utf-8", errors="backslashreplace"
+            )
         table(exhibit, caption, source)
         return
     from unireid.views.style import save_figure  # matplotlib is slow to import.
@@ -51,32 +56,53 @@ def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
     return _as_text(html + _caption(caption, source))
 
 
-def as_latex(rows: pd.DataFrame, caption: str, source: str) -> str:
+def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame | None = None) -> str:
+    """With `spread`, the numbers are scores: each column's best is bold, and each gets its spread, if any."""
+    numbers = [] if spread is None else [name for name in rows if rows[name].dtype.kind == "f"]
+    if spread is not None and numbers:
+        spread, rows = spread.reindex(index=rows.index, columns=numbers), rows.copy()
+        caption += " The best of each column is bold." * (len(rows) > 1)
+        if spread.notna().any(axis=None):
+            caption += " After each mean stands its standard deviation over the seeds."
+        for name in numbers:
+            rows[name] = _scores_in_latex(rows[name], spread[name])
     # pandas escapes cells but not captions, so the caption is formatted as a cell first.
     title = pd.DataFrame([f"{caption} ({source})"]).style.format(escape="latex").hide().hide(axis=1)
     styled = rows.rename_axis(index=[None] * rows.index.nlevels).style
     styled = styled.format(precision=1, na_rep="--", escape="latex").format_index(escape="latex")
+    styled = styled.format(subset=(slice(None), numbers)) if numbers else styled  # They are LaTeX already.
     return styled.format_index(escape="latex", axis=1).to_latex(
         hrules=True, multicol_align="c", sparse_index=False, caption=title.to_string().strip()
     )
 
 
+def _scores_in_latex(scores: pd.Series, spread: pd.Series) -> list[str]:
+    cells = []
+    for score, deviation in zip(scores, spread, strict=True):
+        cell = "--" if pd.isna(score) else f"{score:.1f}"
+        cell = rf"\textbf{{{cell}}}" if cell == f"{scores.max():.1f}" and len(scores) > 1 else cell
+        cells.append(cell if pd.isna(deviation) else rf"{cell} $\pm$ {deviation:.1f}")
+    return cells
+
+
 def is_attended() -> bool:
     """Whether a person runs this cell. papermill and nbconvert tell the kernel that nobody can type."""
-    from IPython import get_ipython
-
-    kernel = getattr(get_ipython(), "kernel", None)
+    kernel = getattr(_shell(), "kernel", None)
     return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
 def _display(forms: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
-    from IPython import get_ipython
-    from IPython.display import display
+    if _shell():
+        from IPython.display import display
 
-    if get_ipython():
         display(forms, metadata=metadata, raw=True)
     else:
         print(forms["text/plain"])
+
+
+def _shell() -> Any:
+    """A command needs no IPython, and a notebook has imported it."""
+    return sys.modules.get("IPython") and sys.modules["IPython"].get_ipython()
 
 
 def _as_code(name: re.Match[str]) -> str:

@@ -1,0 +1,94 @@
+"""`clip` and `siglip` as names. A tiny SigLIP with random weights stands in for the download."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.nn.functional import normalize
+
+import unireid
+from tests.helpers import refused
+from unireid import UserError
+from unireid.cli import main
+from unireid.models.pretrained import PRETRAINED
+from unireid.models.specs import ImageSpec
+from unireid.models.storage import locate, save
+from unireid.models.towers import ImageTower
+from unireid.study.profiles import load_profile
+
+
+@pytest.fixture(autouse=True)
+def named(siglip, monkeypatch, tmp_path):
+    monkeypatch.setitem(PRETRAINED, "siglip", siglip)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_siglip_embeds_as_transformers_does_and_is_saved_whole(siglip, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 32, 16, 3), dtype=np.uint8)
+    texts = ["a red coat", "a/ coat", "red " * 20]
+    ids = torch.tensor([[3, 4, 5, 1, 1, 1, 1, 1], [3, 5, 1, 1, 1, 1, 1, 1], [4, 4, 4, 4, 4, 4, 4, 1]])
+    with torch.no_grad():
+        scaled = torch.tensor(pixels).permute(0, 3, 1, 2) / 127.5 - 1
+        theirs = transformers.SiglipModel.from_pretrained(siglip.image.name)(
+            ids, scaled, interpolate_pos_encoding=True
+        )
+    save(unireid.load("siglip"), tmp_path / "saved")
+    for model in map(unireid.load, ["SigLIP", "saved"]):
+        np.testing.assert_allclose(model.embed_images(pixels), normalize(theirs.image_embeds), atol=1e-5)
+        np.testing.assert_allclose(model.embed_texts(texts), normalize(theirs.text_embeds), atol=1e-5)
+
+
+def test_a_saved_model_of_that_name_wins_and_any_other_folder_does_not(tmp_path):
+    (tmp_path / "clip").mkdir()
+    assert locate("clip") == "clip"
+    save(unireid.load("siglip"), tmp_path / "clip")
+    assert locate("clip") == tmp_path / "clip"
+
+
+@pytest.mark.slow
+def test_every_command_takes_the_name(shop, capsys):
+    crops = (labels := shop()).parent
+    assert main(["index", "siglip", str(crops), "--out", "index"]) == 0
+    assert main(["finetune", "siglip", str(labels), "--out", "tuned", "--steps", "2"]) == 0
+    for model, left_out in (("siglip", 0), ("tuned", 14)):
+        capsys.readouterr()
+        assert main(["evaluate", model, str(labels), "--json"]) == 0
+        assert [row["left_out"] for row in json.loads(capsys.readouterr().out)] == [left_out] * 2
+    assert main(["search", "index", "--image", str(crops / "7/1.png"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["file"] == "7/1.png"
+    assert "clip, siglip" in refused(capsys, "index", "siglop", crops, "--out", "index")
+
+
+@pytest.mark.slow
+def test_it_is_a_profiles_trunk_and_a_zero_shot_arm(open_study, tmp_path):
+    towers = {"image": "siglip", "stage1.text": "siglip", "stage2.text": "siglip", "zero_shot": ["siglip"]}
+    study = open_study(overrides=towers | {"stage1.epochs": 1, "stage2.epochs": 1}, seeds=[0, 1])
+    run = study.train(study.stage2(study.stage1(), heads={"branch": 1}))
+    assert np.isfinite(run.losses).all(axis=None) and run.model.branch
+    scores = study.run(study.zero_shot()).scores.query("task == 't2i' and metric == 'map'")
+    model, benchmark = unireid.load("siglip"), study.data.benchmark("t2i")
+    rows = model.embed_texts(benchmark.query["caption"]), model.embed_images(benchmark.gallery["path"], "t2i")
+    assert scores["value"].tolist() == pytest.approx([benchmark.evaluate(*rows).map] * 2, abs=1e-3)
+    assert (
+        scores["marks"].str.contains("zero-shot").all() and not scores["marks"].str.contains("overlap").any()
+    )
+
+
+def test_a_name_in_a_profile_inherits_nothing_but_can_be_changed(tmp_path):
+    (tmp_path / "base.yaml").write_text("extends: laptop\nimage: clip\nstage2: {text: clip}")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\nimage: {size: [192, 96]}")
+    profile = load_profile("mine.yaml")
+    assert (profile.image, profile.stage2.text) == (
+        PRETRAINED["clip"].image.but(size=(192, 96)),
+        PRETRAINED["clip"].text,
+    )
+
+
+def test_wrong_settings_are_refused_with_the_cure(siglip, tmp_path):
+    with pytest.raises(UserError, match=r"need mean: \[0.5"):
+        ImageTower(siglip.image.but(mean=(0.4, 0.4, 0.4)))
+    transformers.CLIPConfig().save_pretrained(tmp_path / "other")
+    with pytest.raises(UserError, match="write `clip`"):
+        ImageTower(ImageSpec(library="transformers", name="other", size=(32, 16)))
