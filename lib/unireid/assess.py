@@ -97,6 +97,7 @@ def _pictures(benchmark: Benchmark) -> list[pd.DataFrame]:
 
 
 def _row(benchmark: Benchmark, query: torch.Tensor, gallery: torch.Tensor, rerank: bool) -> dict[str, Any]:
+    rerank &= benchmark.task == "i2i"  # A caption's neighbours are other captions, which say nothing new.
     scores = benchmark.evaluate(query, gallery, rerank)
     min_score, true_matches = threshold(query, gallery, *benchmark.labels)
     has_cameras = pd.concat(_pictures(benchmark))["camera"].notna().all()

@@ -197,7 +197,7 @@ def _study(options: argparse.Namespace) -> int:
     parameters = parameters.but(overrides={key: parse_value(value) for key, value in changes})
     if options.json and not options.dry_run:
         raise UserError("--json lists the runs of a --dry-run. Give both.")
-    if options.run and (options.dry_run or options.processes):
+    if options.run is not None and (options.dry_run or options.processes):
         raise UserError("--run goes with neither --dry-run nor --processes. For several GPUs, use torchrun.")
     if options.processes is not None and options.processes < 1:
         raise UserError("--processes must be 1 or more.")
@@ -294,6 +294,8 @@ def _search(options: argparse.Namespace) -> int:
     for row in rows:
         lines += [f"For {printable(row['query'])}:"] if row["rank"] == 1 and "query" in row else []
         lines.append(f"{row['rank']:4}  {row['score']:6.3f}  {printable(row['path'])}")
+    if "query" in found and rows and options.min_score > -1:
+        _say(f"{found['query'].nunique():,} queries have a match. The others are not listed.")
     if not rows:
         _say(
             f"No picture scores {options.min_score} or more."

@@ -74,7 +74,7 @@ def passes(
     (batch,) = objective.load([(0, 0)])
     if padded:
         batch["captions"].clamp_(min=0)
-    scaler = torch.amp.GradScaler(device.type, enabled=objective.uses_fp16)
+    scaler = objective.gradient_scaler()
     works = {"step": lambda: take_step(objective, optimiser, batch, scaler=scaler), "noise pass": noise_pass}
     return works | ({"filling": fill} if objective.batches.cache else {})
 

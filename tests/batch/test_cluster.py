@@ -53,6 +53,7 @@ def test_jobs_train_the_listed_runs_and_two_for_one_run_train_it_once(tmp_path, 
     assert [run["state"] for run in listed()] == ["cached", "cached", "to train"]
     assert len(list(tmp_path.glob("smoke/runs/*/scores/test-*"))) == 2
     options = ["study", "--profile", "smoke", "--only", "00", "--out", tmp_path]
+    assert "has no run" in refused(capsys, *options, "--run", "")  # as from a variable that is not set
     assert "has no run" in refused(capsys, *options, "--run", first["id"], "--set", "stage1.epochs=1")
 
 

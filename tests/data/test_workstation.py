@@ -1,12 +1,15 @@
 """The profile that takes whichever data sets are there."""
 
 import json
+import re
 import shutil
 
 import pytest
 
+from tests.helpers import instance
 from unireid import UserError
 from unireid.cli import main
+from unireid.study import LARGE, TARGET
 
 
 def put_retext(root, entries=None):
@@ -57,6 +60,16 @@ def test_retexts_captions_reach_the_training_pictures_alone(opened, real_root):
             opened()
 
 
+def test_no_stage_2_trains_on_text_test_people_or_on_anyone_who_validates(opened, real_root):
+    put_retext(real_root)
+    study = opened()
+    tested = study.data.people(["cuhk_pedes"], "test")
+    validating = {person for each in study.data.benchmarks["val"] for person in each.gallery["person"]}
+    for target in (LARGE, TARGET):
+        arm = instance(study, study.stage2(None, target, frozen=False))
+        assert not set(study.data.training(arm.datasets, arm.keep_shared)["person"]) & (tested | validating)
+
+
 @pytest.mark.slow
 def test_the_dry_run_says_which_claims_can_be_tested(real_root, tmp_path, capsys):
     def printed():
@@ -71,4 +84,6 @@ def test_the_dry_run_says_which_claims_can_be_tested(real_root, tmp_path, capsys
         "msmt17 would add a benchmark for photo queries" in before and "ReText's captions would add" in before
     )
     put_retext(real_root)
-    assert "cannot be tested" not in printed()
+    assert re.findall("(.*) cannot be tested", printed()) == ["  4.6d, 4.6e"]  # Both arms train on Market.
+    shutil.rmtree(real_root / "CUHK-PEDES")
+    assert "Left out 04_text_supervision" in (photos_only := printed()) and "In all: 1 runs" in photos_only

@@ -31,7 +31,9 @@ def model_of(image, text=None):
 def hub_model(tmp_path):
     transformers.Dinov2Config(**TINY, image_size=28).save_pretrained(tmp_path / "dino")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "shirt", "cafe", "色"]
-    transformers.BertTokenizer({word: at for at, word in enumerate(words)}).save_pretrained(tmp_path / "bert")
+    transformers.BertTokenizer(
+        {word: at for at, word in enumerate(words)}, do_lower_case=True
+    ).save_pretrained(tmp_path / "bert")
     transformers.BertConfig(**TINY, vocab_size=10, intermediate_size=8).save_pretrained(tmp_path / "bert")
     tower = {"library": "transformers", "pretrained": False, "layers": 2}
     return model_of(*(tower | {"name": str(tmp_path / name)} for name in ("dino", "bert")))

@@ -10,11 +10,12 @@ import unireid
 from tests.helpers import golden, same_weights
 from unireid import UserError
 from unireid.data.augment import PAD
-from unireid.models.official import import_official
+from unireid.models.official import SAFE_TORCH, import_official
 from unireid.study import Claim
 from unireid.training.arms import Matching
 
 SIZE = (96, 32)
+pytestmark = pytest.mark.skipif(torch.__version__ < SAFE_TORCH, reason="this torch is refused such files")
 
 
 def official_weights(layout):

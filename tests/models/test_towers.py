@@ -20,7 +20,6 @@ from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.models.storage import save
 from unireid.models.tokenizer import Tokenizer, WordTokenizer
 from unireid.models.towers import ImageTower
-from unireid.models.trunks import TransformersText
 
 CAPTIONS = [
     "",
@@ -179,7 +178,7 @@ def test_attention_is_fused_wherever_it_is_not_read(bert, shared_study, monkeypa
     )
     ImageTower(shared_study.profile.image.but(**VIT)).eval()(torch.zeros(1, 3, 32, 16))
     assert len(calls) == 2
-    tower, ids = TransformersText(bert, False, None).eval(), torch.tensor([[2, 5, 6, 3], [2, 7, 3, 0]])
+    tower, ids = TextTower(bert, 16).trunk.eval(), torch.tensor([[2, 5, 6, 3], [2, 7, 3, 0]])
     found = tower(ids, ids != 0)
     assert len(calls) == 2 + 2
     tower.net.set_attn_implementation("eager")

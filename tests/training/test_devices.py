@@ -10,6 +10,7 @@ import torch
 import unireid
 from tests.helpers import KINDS, VIT, arm_of, same_weights
 from unireid.data.loader import AHEAD, on_device, read_ahead
+from unireid.training import Stage1Objective, custom
 from unireid.training.loop import Progress, take_step, train
 from unireid.utils.devices import training_dtype
 
@@ -64,19 +65,27 @@ def test_fp16_scales_its_gradients_and_resumes_with_its_scale(shared_study, buil
     assert 1 < resumed.scaler.get_scale() == scale < 2**16  # The first steps overflowed, and were skipped.
 
 
-def test_a_gpu_without_bf16_takes_fp16(monkeypatch):
+def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward(
+    shared_study, build, monkeypatch
+):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
-    assert training_dtype(torch.device("cuda"), "auto") == torch.half
+    as_on_a_gpu = lambda _, precision: training_dtype(torch.device("cuda"), precision)  # noqa: E731
+    monkeypatch.setattr("unireid.training.objective.training_dtype", as_on_a_gpu)
+    own = custom(type("Clipped", (Stage1Objective,), {"backward": lambda self, terms: None}))
+    assert build(shared_study.stage1()).gradient_scaler().is_enabled()
+    clipped = build(shared_study.stage1(objective=own))
+    assert not clipped.gradient_scaler().is_enabled() and clipped.arm.precision == "fp32"
 
 
 def test_scoring_switches_tf32_off_and_then_back(two_stage):
-    backends, during = (torch.backends.cuda.matmul, torch.backends.cudnn), []
-    model = unireid.load(two_stage.folder / "model", "cpu")
-    model.image.register_forward_hook(lambda *_: during.extend(each.allow_tf32 for each in backends))
-    backends[0].allow_tf32 = True  # The other is on by default.
+    def is_on():
+        cudnn = torch.backends.cudnn
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    model, during = unireid.load(two_stage.folder / "model", "cpu"), []
+    model.image.register_forward_hook(lambda *_: during.append(is_on()))
     model.embed_images(np.zeros((8, 8, 3), np.uint8))
-    after, backends[0].allow_tf32 = [each.allow_tf32 for each in backends], False
-    assert (during, after) == ([False, False], [True, True])
+    assert during == [False] and is_on() and torch.backends.cudnn.allow_tf32
 
 
 def test_for_a_gpu_threads_decode_in_order_and_only_so_far_ahead():

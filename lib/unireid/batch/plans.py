@@ -9,11 +9,13 @@ import contextlib
 import io
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from unireid.data.catalog import NO_CAPTIONS, NO_VALIDATION
 from unireid.study import scorecard, tables
 from unireid.study.planning import Arms, Job, Plan, slowness
 from unireid.study.runs import RunCache
@@ -57,6 +59,28 @@ def claims_of(notebook: Path, namespace: dict[str, Any], plan: Plan) -> list[Cla
     return []
 
 
+def _fate(claim: Claim, plan: Plan) -> str:
+    reason = next((plan.not_run[arm].splitlines()[0] for arm in claim.weights if arm in plan.not_run), "")
+    if not (tested := claim.testable(plan.not_run)):
+        return f"cannot be tested, because {reason}"
+    if len({tuple(plan.instances(plan.arms[name], 0)) for name in tested.weights}) == 1:
+        return "cannot be tested, because one set fills several roles, and the arms are then the same."
+    return "can be tested on stand-in arms." if reason else "can be tested."
+
+
+@contextlib.contextmanager
+def planning(notebook: Path) -> Iterator[None]:
+    """For running a notebook's code here: it prints nothing, and its faults are the user's."""
+    sys.path += {str(Path.cwd())} - set(sys.path)  # A kernel finds the user's own modules there too.
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except (Exception, SystemExit) as error:
+        is_early = isinstance(error, SystemExit)
+        cause = "it trains above `study.plan`." if is_early else f"{type(error).__name__}: {error}"
+        raise UserError(f"{notebook.name} cannot be planned: {cause}") from None
+
+
 def _code_cells(notebook: Path) -> list[tuple[str, list[str]]]:
     cells = (cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code")
     return [("".join(cell["source"]), cell["metadata"].get("tags", [])) for cell in cells]
@@ -68,22 +92,25 @@ class NotebookPlans:
     def __init__(self, notebooks: list[Path], runs: RunCache) -> None:
         self.runs, self.failures = runs, list[str]()
         self.of: dict[Path, Plan] = {}
-        self.claims: dict[Path, list[Claim]] = {}
-        sys.path += {str(Path.cwd())} - set(sys.path)  # A kernel finds the user's own modules there too.
+        self.left_out: dict[Path, str] = {}  # those that the profile's data cannot serve, with the reason
+        self._variables: dict[Path, dict[str, Any]] = {}
         for notebook in notebooks:
-            namespace: dict[str, Any] = {}
+            if "01" <= notebook.name[:2] <= "08" and not runs.data.roles.i2i:
+                self.left_out[notebook] = "the profile has no benchmark for photo queries."
+                continue
             try:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    arms = arms_of(notebook, runs.workspace.parameters.for_papermill(), namespace)
-                    self.of[notebook] = plan = Plan(runs, arms)
+                with planning(notebook):
+                    variables = self._variables[notebook] = {}
+                    plan = Plan(runs, arms_of(notebook, runs.workspace.parameters.for_papermill(), variables))
                     plan.table()
-                    if runs.workspace.parameters.plan_only:
-                        self.claims[notebook] = claims_of(notebook, namespace, plan)
-            except (Exception, SystemExit) as error:  # Whatever one does wrong, the others should still run.
-                is_early = isinstance(error, SystemExit)
-                cause = "it trains above `study.plan`." if is_early else f"{type(error).__name__}: {error}"
-                self.failures.append(f"{notebook.name} cannot be planned: {cause}")
-                self.of[notebook] = Plan(runs, {})
+            except UserError as error:  # Whatever one does wrong, the others should still run.
+                self.failures.append(str(error))
+                plan = Plan(runs, {})
+            # Missing data is a failure, which the notebook reports. These are facts about the data at hand.
+            if lacks := [each for each in (NO_CAPTIONS, NO_VALIDATION) if each in plan.not_run.values()]:
+                self.left_out[notebook] = lacks[0]
+            else:
+                self.of[notebook] = plan
 
     @property
     def new(self) -> dict[Path, list[Job]]:
@@ -162,17 +189,14 @@ class NotebookPlans:
 
     def _claims(self) -> list[str]:
         ids: dict[str, dict[str, None]] = {}
-        for notebook, claims in self.claims.items():
-            not_run = self.of[notebook].not_run
-            for claim in (claim for claim in claims if scorecard.family_of(claim.id) == "paper"):
-                reason = next((not_run[arm].splitlines()[0] for arm in claim.weights if arm in not_run), "")
-                can = "can be tested" + " on stand-in arms" * bool(reason) if claim.testable(not_run) else ""
-                ids.setdefault(f"{can}." if can else f"cannot be tested, because {reason}", {})[claim.id] = (
-                    None
-                )
-        return ["\nThe paper's claims:"] * bool(ids) + [
-            f"  {', '.join(ids[fate])} {fate}" for fate in sorted(ids)
-        ]
+        for notebook, plan in self.of.items():
+            with contextlib.suppress(UserError), planning(notebook):  # An edited cell may need the scores.
+                for claim in claims_of(notebook, self._variables[notebook], plan):
+                    if scorecard.family_of(claim.id) == "paper":
+                        ids.setdefault(_fate(claim, plan), {})[claim.id] = None
+        lines = [f"  {', '.join(ids[fate])} {fate}" for fate in sorted(ids)]
+        lines += ["  Those of the notebooks that are left out cannot be tested."] * bool(self.left_out)
+        return ["\nThe paper's claims:", *lines] if lines else []
 
     def _before(self, notebook: Path) -> set[Arm]:
         return {arm for other, plan in self.of.items() if other < notebook for arm in plan.needed}

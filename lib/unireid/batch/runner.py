@@ -16,7 +16,6 @@ import torch
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
 from unireid.data.audit import require_sound
-from unireid.data.catalog import NO_CAPTIONS, NO_VALIDATION
 from unireid.models.towers import ImageTower, TextTower
 from unireid.study import scorecard, tables
 from unireid.study.profiles import Parameters, load_profile
@@ -58,15 +57,11 @@ def run_study(
         draw_world(profile, parameters.out_folder / profile.name / "data")
     runs = RunCache(workspace := Workspace(parameters))
     runs.records()  # so that a damaged one is named once
-    left_out = [
-        each for each in notebooks if "01" <= each.name[:2] <= "08" and not workspace.profile.data.i2i
-    ]
-    place, notebooks = notebooks[0].parent, [each for each in notebooks if each not in left_out]
     plans = NotebookPlans(notebooks, runs)
     if as_json:
         print(json.dumps(plans.listed(), indent=1))
         return plans.failures
-    if run:  # It scores the run too, so that the notebooks need no GPU time.
+    if run is not None:  # It scores the run too, so that the notebooks need no GPU time.
         jobs = [plans.job(run)]
         with distributed.process_group(workspace.device):
             return list(map(str, filter(None, schedule(runs, jobs, "test"))))
@@ -75,10 +70,10 @@ def run_study(
         sys.stderr.writelines(f"{failure}\n" for failure in _train(plans))
         return []
     print(f"{profile.name}: {profile.about}".strip(": "), *workspace.data.remarks(), sep="\n")
-    if place != shipped("notebooks"):
-        print(f"The notebooks are those in {place}.")
-    for notebook in left_out:
-        print(f"Left out {notebook.stem}, because the profile has no benchmark for photo queries.")
+    if notebooks[0].parent != shipped("notebooks"):
+        print(f"The notebooks are those in {notebooks[0].parent}.")
+    for notebook, reason in plans.left_out.items():
+        print(f"Left out {notebook.stem}, because {reason}")
     if parameters.plan_only:
         print(plans)
         return plans.failures
@@ -100,7 +95,8 @@ def run_study(
 
 def _prepare(plans: NotebookPlans, folder: Path | None) -> None:
     """Finds, before the first notebook, what has gone stale and what would fail in every one."""
-    workspace, stages = plans.runs.workspace, [part for job in plans.jobs for part in job.arm.parts]
+    workspace = plans.runs.workspace
+    stages = [part for job in plans.jobs for part in job.arm.parts if not part.imported]
     for name in workspace.profile.data.own if stages else ():
         require_sound(workspace.data.dataset(name).table, name)
     for image in {stage.image for stage in stages if stage.image.pretrained}:
@@ -131,11 +127,6 @@ def _execute(plans: NotebookPlans) -> list[str]:
 
     workspace, failures = plans.runs.workspace, []
     sys.stderr.writelines(f"{failure} It is tried all the same.\n" for failure in plans.failures)
-    for notebook, plan in list(plans.of.items()):
-        # Missing data is a failure, which the notebook reports. These are facts about the user's own data.
-        for reason in [each for each in (NO_CAPTIONS, NO_VALIDATION) if each in plan.not_run.values()][:1]:
-            print(f"Left out {notebook.stem}, because {reason}")
-            del plans.of[notebook]
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
     processes = side_by_side(workspace.profile) if len(plans.jobs) > 1 else 1
     ahead = schedule(plans.runs, plans.jobs if processes > 1 else [], "test", processes)

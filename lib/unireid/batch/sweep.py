@@ -10,12 +10,12 @@ import pandas as pd
 
 from unireid import views
 from unireid.batch.notebooks import chosen_notebooks
-from unireid.batch.plans import arms_of
+from unireid.batch.plans import arms_of, planning
 from unireid.study import Study, tables
 from unireid.study.planning import Arms, Plan
 from unireid.study.profiles import Parameters
 from unireid.utils.digests import digest
-from unireid.utils.errors import DivergedError, UserError, printable
+from unireid.utils.errors import UserError, printable
 
 MOST = 1000  # combinations
 
@@ -48,17 +48,17 @@ def sweep(
     for label, (study, arms) in trials.items():
         try:
             scores[label] = study.validated(arms)
-        except DivergedError as error:
-            print(f"{label} diverged. {error}", file=sys.stderr)
+        except UserError as error:  # such as a rate that diverges
+            print(f"{label} failed. {error}", file=sys.stderr)
     if not scores:
-        raise UserError("Every combination diverged.")
+        raise UserError("Every combination failed.")
     by_seed = pd.concat(scores, names=["setting"]).rename(columns=lambda task: f"{task.upper()} mAP")
     groups = by_seed.rename_axis(columns=None).groupby(["setting", "arm"], sort=False)
     people = {
         tuple(each.fingerprint for each in study.data.benchmarks["val"]) for study, _ in trials.values()
     }
     caption = f"Validation mAP; seeds: {', '.join(map(str, parameters.seeds))}."
-    caption += "".join(f" {label} diverged." for label in trials if label not in scores)
+    caption += "".join(f" {label} failed." for label in trials if label not in scores)
     caption += " The validation data differs between the rows." * (len(people) > 1)
     fixed = {key: tried[0] for key, tried in values.items() if key not in swept}
     source = "; ".join(
@@ -77,7 +77,8 @@ def _arms(study: Study, notebook: str, names: Sequence[str], folder: Path | None
         raise UserError(f"Cannot sweep: {lack.reason}")
     arms: Arms
     if notebook:
-        arms = arms_of(chosen_notebooks([notebook], folder)[0], study.parameters.for_papermill())
+        with planning(file := chosen_notebooks([notebook], folder)[0]):
+            arms = arms_of(file, study.parameters.for_papermill())
     else:
         encoder = study.stage1()
         arms = {"two_stage": study.stage2(encoder)} if study.profile.data.t2i else {"photos_only": encoder}

@@ -65,7 +65,10 @@ class Roles(Settings):
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
 STAND_IN = "trained on its query and gallery"
-NO_VALIDATION = "choosing among arms needs people of a `val` split, for each task."
+NO_VALIDATION = (
+    "choosing among arms needs people of a `val` split, for each task. A public set gets one with "
+    "--set data.val_people.NAME=100."
+)
 
 
 class Dataset(NamedTuple):
@@ -210,9 +213,10 @@ class Catalog:
 
     @cached_property
     def benchmarks(self) -> dict[str, list[Benchmark]]:
-        """By split. Validation has the val people who are no benchmark's test people."""
+        """By split. Validation has the val people who are neither tested nor trained on."""
         tested = self.people(self.roles.i2i + self.roles.t2i, "test")
-        validating = self.held_out - self._with_copies(tested)
+        kept = self.people(self.roles.t2i, "train") if self.roles.official_stage2 else set()  # by stage 2
+        validating = self.held_out - self._with_copies(tested | kept)
         test, val = [], []
         for name in self.roles.i2i:
             marks, table = self.dataset(name).marks, self.dataset(name).table

@@ -19,7 +19,7 @@ def locate(known: Manifest, root: Path | None) -> Path | None:
 
 
 def with_captions(table: pd.DataFrame, file: Path) -> pd.DataFrame:
-    """Only training pictures get theirs. Paths are matched by their ends, since folders get renamed."""
+    """Test pictures get none. Paths are matched by their ends, since folders get renamed."""
     require_size(file, "annotation file")
     by_end: dict[str, set[str]] = {}
     try:
@@ -31,7 +31,7 @@ def with_captions(table: pd.DataFrame, file: Path) -> pd.DataFrame:
 
     def captions(path: str, split: str) -> list[str]:
         found = next((by_end[end] for end in _ends(path) if end in by_end), set())
-        return list(filter(None, found)) if split == "train" and len(found) == 1 else []
+        return list(filter(None, found)) if split in ("train", "val") and len(found) == 1 else []
 
     column = list(map(captions, table["path"], table["split"]))
     if not any(column):

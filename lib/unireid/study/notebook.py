@@ -78,7 +78,8 @@ class Study:
         }
         if isinstance(start, Stage2):
             fields |= {"text": start.text, "heads": start.heads}
-        shared = (target,) if profile.data.official_stage2 and "+" not in target else ()
+        is_official = profile.data.official_stage2 and target in (TARGET, *profile.data.t2i)
+        shared = (target,) if is_official else ()
         return Stage2.parse({**dict(recipe), **fields, "keep_shared": shared}).but(**changes)
 
     def joint(self, first: Stage1, **changes: Any) -> Joint:
@@ -179,7 +180,7 @@ class Study:
             self.plan(arms)
         self.data.refresh()
         if not (plan := Plan(self.runs, arms)).arms and refusal:
-            raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values())]))
+            raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values() or ["there are none."])]))
         return plan
 
     def _finished(self, arms: Arms, split: str) -> Plan:

@@ -124,7 +124,9 @@ def slowness(runs: RunCache) -> float:
     """This machine against the profile's pace: by its finished runs, or else by a short trial."""
     profile, device = runs.workspace.profile, runs.workspace.device
     records = [
-        record for record in runs.records() if record["code"] == TRAINING_CODE and not record["resumed"]
+        record
+        for record in runs.records()
+        if record["code"] == TRAINING_CODE and not (record["resumed"] or record["arm"].get("imported"))
     ]
     if estimated := sum(record["estimate"] for record in records):
         return sum(record["seconds"] for record in records) / estimated

@@ -166,7 +166,7 @@ def read_rows(file: Path, columns: list[str], optional: Collection[str] = ()) ->
     if not file.exists():
         return pd.DataFrame(columns=columns, dtype=str).astype(numbers)
     rows = read_csv(file, [name for name in columns if name not in optional], numbers)
-    return rows.reindex(columns=columns, fill_value="")
+    return rows.assign(**{name: "" for name in optional if name not in rows})[columns]
 
 
 def read_runs(folder: Path) -> pd.DataFrame:

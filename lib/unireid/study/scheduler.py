@@ -98,7 +98,9 @@ def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: boo
         run = runs.train(job.arm, str(job))
     if split and is_main():
         benchmarks = [
-            each for each in benchmarks_of(run, runs.data, split) if each.task == "i2i" or job.arm.target
+            each
+            for each in benchmarks_of(run, runs.data, split)
+            if each.task == "i2i" or job.arm.kind != "stage1"
         ]
         if scores := [f"{each.name} {scores_of(run, each)['map']:.1f}" for each in benchmarks]:
             _say(f"{split.capitalize()} mAP of {job}: {', '.join(scores)}")

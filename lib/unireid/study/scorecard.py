@@ -37,7 +37,7 @@ def read(folder: Path) -> pd.DataFrame:
     """A study's scorecard, as text. Columns that an earlier release did not write are empty."""
     file = folder / "tables" / "scorecard.csv"
     rows = read_csv(file, FIRST) if file.exists() else pd.DataFrame()
-    return rows.reindex(columns=COLUMNS, fill_value="")
+    return rows.reindex(columns=COLUMNS).astype("str").fillna("")
 
 
 def update(folder: StudyFolder, notebook: str, rows: list[dict[str, Any]]) -> pd.DataFrame:

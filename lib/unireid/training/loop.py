@@ -27,7 +27,7 @@ from unireid.utils.files import atomic_write, flush, stamped, unstamped
 # Losses are read, and a checkpoint may be written, only after so many steps: reading stalls a GPU.
 READ_EVERY = 20
 LOSS = "loss_"  # starts the name of each term's column in the history
-NO_SCALING = GradScaler(enabled=False)  # Only in fp16 would small gradients round to 0 without it.
+NO_SCALING = GradScaler(enabled=False)
 
 
 def train(
@@ -156,7 +156,7 @@ class Progress:
         self.notes: dict[str, float] = {}  # of this epoch, for each of its rows
         # Of the latest steps: the terms, which are still on the device, and what else is logged.
         self.unread: list[tuple[dict[str, Tensor], dict[str, float]]] = []
-        self.scaler = GradScaler(objective.model.device.type, enabled=objective.uses_fp16)
+        self.scaler = objective.gradient_scaler()
         if distributed.broadcast(checkpoint.exists()):
             self._restore()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
 from unireid.data.catalog import Catalog
 from unireid.data.loader import Batch, Loader
@@ -58,10 +59,17 @@ class Objective(nn.Module):
         """The context in which to call a tower."""
         return autocast(self.model.device, self.arm.precision)
 
-    @property
-    def uses_fp16(self) -> bool:
-        parts = (part for part in self.modules() if isinstance(part, Objective))
-        return any(training_dtype(self.model.device, part.arm.precision) == torch.half for part in parts)
+    def gradient_scaler(self) -> GradScaler:
+        """In fp16, small gradients would round to 0, so the terms are scaled up before `backward`.
+
+        An override of that, or of `total`, may not expect this. So `auto` gives it fp32 in place of fp16.
+        """
+        device, parts = self.model.device, [part for part in self.modules() if isinstance(part, Objective)]
+        is_plain = (type(self).backward, type(self).total) == (Objective.backward, Objective.total)
+        for part in parts if not is_plain and training_dtype(device, "auto") == torch.half else ():
+            part.arm = part.arm.but(precision="fp32") if part.arm.precision == "auto" else part.arm
+        is_half = any(training_dtype(device, part.arm.precision) == torch.half for part in parts)
+        return GradScaler(device.type, enabled=is_half)
 
     def encode(self, encoder: Callable[[Tensor], dict[str, Tensor]], shard: Tensor, count: int) -> Batch:
         """What `encoder` makes of the whole batch of `count` rows, of which this process has a shard."""

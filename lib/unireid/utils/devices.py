@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
@@ -44,17 +44,16 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """True fp32: no autocast, and no TF32, which a GPU's convolutions use unless they are told not to."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    if hasattr(cudnn, "conv"):  # From torch 2.9 on, the old flags cannot be read once the new ones are set.
-        before = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
-    else:
-        before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+    cuda, cudnn, cpu = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    flags: list[tuple[Any, str, Any]] = [(each, "allow_tf32", False) for each in (cuda.matmul, cudnn)]
+    if hasattr(cudnn, "conv"):  # From torch 2.9 on, those cannot be read once a program has set these.
+        flags = [(each, "fp32_precision", "ieee") for each in (cuda.matmul, cudnn.conv, cpu.matmul, cpu.conv)]  # type: ignore[attr-defined]
+    with ExitStack() as stack:
+        for backend, name, value in flags:
+            stack.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
