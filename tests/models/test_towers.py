@@ -19,7 +19,7 @@ from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.models.storage import save
 from unireid.models.tokenizer import Tokenizer, WordTokenizer
-from unireid.models.towers import ImageTower
+from unireid.models.towers import ImageTower, TextTower
 
 CAPTIONS = [
     "",
