@@ -170,12 +170,14 @@ def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage
         model = ReidModel(model.spec.but(text=text, heads=heads), model.image).to(model.device)
     if can_align:  # before stage 1 has spent its time
         model.text_tower.tokenizer.require_readable(table["captions"].list.flatten().tolist())
+    is_large = model.spec.image.library in ("open_clip", "transformers")
+    how: dict[str, Any] = {"save_after": CHECKPOINT_SECONDS, "recompute": is_large}
     identity = Stage1Objective(first, table, None, model.image).to(model.device)
-    train(identity, folder / "stage1.pt", label="stage 1, identity", save_after=CHECKPOINT_SECONDS)
+    train(identity, folder / "stage1.pt", label="stage 1, identity", **how)
     model.image = identity.model.image
     if can_align:
         matching = Stage2Objective(second, table, model).to(model.device)
-        train(matching, folder / "stage2.pt", label="stage 2, captions", save_after=CHECKPOINT_SECONDS)
+        train(matching, folder / "stage2.pt", label="stage 2, captions", **how)
     return model
 
 

@@ -4,15 +4,16 @@ from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 
 _CLIP = {"library": "open_clip", "name": "ViT-B-16-quickgelu", "pretrained": "openai"}
 _SIGLIP = {"library": "transformers", "name": "google/siglip-base-patch16-224"}
-# Each image size is the best of those tried on validation people: see docs/findings.md.
+# Stretched to the square that they were trained on, people are found better than in a tall image.
+# scripts/input_size.py shows that on validation people.
 PRETRAINED = {
     "clip": ModelSpec(
-        image=ImageSpec.parse(_CLIP | {"size": (256, 128)}),
+        image=ImageSpec.parse(_CLIP | {"size": (224, 224)}),
         text=TextSpec.parse(_CLIP),
         heads=HeadSpec(token_dim=0),
     ),
     "siglip": ModelSpec(
-        image=ImageSpec.parse(_SIGLIP | {"size": (256, 128), "mean": [0.5] * 3, "std": [0.5] * 3}),
+        image=ImageSpec.parse(_SIGLIP | {"size": (224, 224), "mean": [0.5] * 3, "std": [0.5] * 3}),
         text=TextSpec.parse(_SIGLIP | {"context": 65}),
         heads=HeadSpec(token_dim=0),
     ),
