@@ -85,7 +85,8 @@ def _write(
     import onnxruntime
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They are about torch's own internals.
         program: Any = torch.onnx.export(
             graph.eval(),

@@ -50,6 +50,11 @@ class ImageSpec(TowerSpec):
         return self.size[0] // self.patch, self.size[1] // self.patch
 
     @property
+    def is_clip_like(self) -> bool:
+        """Made to be aligned with a text tower, and built of blocks that a branch can copy."""
+        return self.library in ("open_clip", "unireid") or "siglip" in self.name.lower()
+
+    @property
     def has_batch_norm(self) -> bool:
         return self.neck or self.library == "timm"
 
