@@ -40,9 +40,7 @@ def test_the_shipped_start_is_aligned_and_can_learn_to_see_what_comes_and_goes(s
 
 
 def test_a_failed_or_unmeasured_premise_is_said_beside_the_verdicts(tmp_path):
-    card = pd.DataFrame([{"source": "mine, simulated data"}]).reindex(
-        columns=scorecard.COLUMNS, fill_value=""
-    )
+    card = pd.DataFrame([dict.fromkeys(scorecard.COLUMNS, "") | {"source": "mine, simulated data"}])
     assert "have not been measured" in scorecard.caveats(card, tmp_path)
     (tmp_path / "tables").mkdir()
     for holds, source, words in (
