@@ -15,6 +15,7 @@ from unireid.utils.digests import digest
 from unireid.utils.files import read_json, write_json
 
 SAW_TARGET = "† stage 1 saw the target's captions"
+IMPORTED, ZERO_SHOT = "imported weights", "zero-shot"
 
 
 def scores_of(run: Run, benchmark: Benchmark) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def rows_of(run: Run, catalog: Catalog, tasks: Collection[str], extra: list[str]
             *extra,
             scores["skipped"] and f"{scores['skipped']} queries skipped",
             scores.get("captions_cut") and f"{scores['captions_cut']:.1%} of captions cut",
-            run.chain[0].arm.imported and ("imported weights" if run.chain[0].arm.target else "zero-shot"),
+            run.chain[0].arm.imported and (IMPORTED if run.chain[0].arm.target else ZERO_SHOT),
             _saw_target_captions(run, catalog) and SAW_TARGET,
         ]
         place = {"task": benchmark.task, "benchmark": benchmark.name}

@@ -10,7 +10,7 @@ from unireid.data.benchmarks import PROTOCOLS, Benchmark
 from unireid.metrics import METRICS
 from unireid.study.planning import Plan
 from unireid.study.results import Results
-from unireid.study.scores import SAW_TARGET, benchmarks_of, scores_of
+from unireid.study.scores import IMPORTED, SAW_TARGET, ZERO_SHOT, benchmarks_of, scores_of
 
 TITLES = {"rank1": "R1", "rank5": "R5", "rank10": "R10", "map": "mAP", "minp": "mINP"}
 
@@ -51,7 +51,7 @@ def scores(results: Results) -> pd.DataFrame:
     for arm, own in rows.groupby("arm"):
         places = own.drop_duplicates(["target", "benchmark", "marks"]).itertuples()
         marks = [
-            mark if mark == SAW_TARGET else f"{row.benchmark} {mark}"
+            mark if mark in (SAW_TARGET, IMPORTED, ZERO_SHOT) else f"{row.benchmark} {mark}"
             for row in places
             for mark in _split(row.marks)
             if mark not in everywhere[row.benchmark]

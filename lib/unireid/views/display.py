@@ -58,6 +58,7 @@ def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
 
 def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame | None = None) -> str:
     """With `spread`, the numbers are scores: each column's best is bold, and each gets its spread, if any."""
+    sides = "l" * rows.index.nlevels + "".join("r" if kind.kind in "fiu" else "l" for kind in rows.dtypes)
     numbers = [] if spread is None else [name for name in rows if rows[name].dtype.kind == "f"]
     if spread is not None and numbers:
         spread, rows = spread.reindex(index=rows.index, columns=numbers), rows.copy()
@@ -72,7 +73,11 @@ def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame
     styled = styled.format(precision=1, na_rep="--", escape="latex").format_index(escape="latex")
     styled = styled.format(subset=(slice(None), numbers)) if numbers else styled  # They are LaTeX already.
     return styled.format_index(escape="latex", axis=1).to_latex(
-        hrules=True, multicol_align="c", sparse_index=False, caption=title.to_string().strip()
+        column_format=sides,
+        hrules=True,
+        multicol_align="c",
+        sparse_index=False,
+        caption=title.to_string().strip(),
     )
 
 
