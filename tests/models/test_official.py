@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import unireid
-from tests.helpers import golden, same_weights
+from tests.helpers import golden, put_pictures, same_weights
 from unireid import UserError
+from unireid.assess import assess
 from unireid.data.augment import PAD
 from unireid.models.official import SAFE_TORCH, import_official
 from unireid.study import Claim
@@ -74,6 +75,11 @@ def test_irra_from_several_gpus_in_half_precision_has_the_global_head_alone(weig
     model = unireid.load(tmp_path / "best.pth", "cpu")
     assert model.embed_texts(["a red coat"]).shape == (1, 512) and model.spec.image.size == (384, 128)
     assert model.image.trunk.net.ln_post.weight.equal(own["base_model.visual.ln_post.weight"].float())
+    put_pictures(tmp_path / "people", *(f"{who}/{shot}.png" for who in "ab" for shot in "12"))
+    with pytest.warns(UserWarning, match="nobody is left out"):
+        assert assess(tmp_path / "best.pth", tmp_path / "people")[
+            ["task", "queries"]
+        ].to_numpy().tolist() == [["i2i", 4]]
 
 
 class Trap:
