@@ -47,6 +47,10 @@ def assess(
         benchmarks[0].require_scorable()
         raise UserError(f"{data} needs two or more test people, since one could not be mistaken for anyone.")
 
+    for each in (each for each in benchmarks if each not in usable and seen[each.task]):
+        cause = f"too few people are left once the {len(seen[each.task]):,} that the model has seen are out"
+        warnings.warn(f"There is no {each.task.upper()} score: {cause}.", stacklevel=2)
+
     needed = table[table.index.isin(pd.concat(part for each in usable for part in _pictures(each)).index)]
     vectors, broken = embed_pictures(loaded, needed["path"].tolist(), "embedding", delay=5)
     if broken:

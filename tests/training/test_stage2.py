@@ -170,3 +170,8 @@ def test_second_positives_are_counted(shared_study, build):
     people = [batches[0, step]["person"].tolist() for step in range(len(batches))]
     expected = np.mean([len(set(batch)) < len(batch) for batch in people])
     assert 0 < batches.second_positives(0)["batches_with_second_positive"] == expected
+
+
+def test_a_lengthened_arm_divides_its_pairs_from_the_same_share_of_its_epochs(shared_study):
+    longer = shared_study.stage2(epochs=4, divide_from=3).lengthened(2)
+    assert (longer.epochs, longer.divide_from) == (8, 6)

@@ -72,15 +72,13 @@ class Study:
         profile, factor = self.profile, 1 if start else self.profile.unstarted_factor
         recipe = profile.stage2.but(**profile.pretraining) if target == LARGE else profile.stage2
         fields: dict[str, Any] = {"image": (start or profile).image, "start": start, "target": target}
-        fields |= {
-            "epochs": factor * recipe.epochs,
-            "divide_from": recipe.divide_from and factor * recipe.divide_from,
-        }
         if isinstance(start, Stage2):
             fields |= {"text": start.text, "heads": start.heads}
         is_official = profile.data.official_stage2 and target in (TARGET, *profile.data.t2i)
         shared = (target,) if is_official else ()
-        return Stage2.parse({**dict(recipe), **fields, "keep_shared": shared}).but(**changes)
+        return Stage2.parse({**dict(recipe.lengthened(factor)), **fields, "keep_shared": shared}).but(
+            **changes
+        )
 
     def joint(self, first: Stage1, **changes: Any) -> Joint:
         """`first`, and the stage 2 that would have followed it, at once on one trained encoder."""

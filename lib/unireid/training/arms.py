@@ -155,6 +155,12 @@ class Stage2Recipe(Recipe):
     store_gib: NonNegativeFloat = 4.0  # past this, a frozen run uses the live encoder
     length_groups: PositiveInt = 4
 
+    def lengthened(self, factor: int) -> Self:
+        """So many times the epochs, with the consensus division starting at the same share of them."""
+        return self.but(
+            epochs=factor * self.epochs, divide_from=self.divide_from and factor * self.divide_from
+        )
+
 
 class Stage1(Stage1Recipe):
     """ReText if it has `captioned` sets, DynaMix if it has `single_camera` ones."""
