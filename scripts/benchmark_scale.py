@@ -16,8 +16,9 @@ import psutil
 import torch
 from PIL import Image
 
-from unireid.data.catalog import Catalog, Roles
+from unireid.data.catalog import Catalog
 from unireid.data.loader import Loader
+from unireid.data.roles import Roles
 from unireid.data.sampling import a_few_of_each
 from unireid.models.tokenizer import Tokenizer
 from unireid.speed import in_fresh_process

@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 
 from unireid.data import trained_on
 from unireid.data.audit import require_sound
-from unireid.data.catalog import Catalog, Roles
+from unireid.data.catalog import Catalog
 from unireid.data.own import remarks
+from unireid.data.roles import Roles
 from unireid.data.table import fingerprint
 from unireid.evaluation import score
 from unireid.models.model import ReidModel

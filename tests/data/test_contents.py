@@ -14,7 +14,8 @@ from PIL import Image
 from unireid import UserError
 from unireid.data import table as tables
 from unireid.data.audit import as_text, audit
-from unireid.data.catalog import Catalog, Roles
+from unireid.data.catalog import Catalog
+from unireid.data.roles import Roles
 from unireid.study import Study
 from unireid.study.profiles import load_profile
 

@@ -4,64 +4,21 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from unireid.data import own, retext
 from unireid.data.audit import counts, damage, overlaps, require_readable, with_copies
 from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
 from unireid.data.listings import SPLITS
 from unireid.data.manifests import manifest, manifests
-from unireid.data.own import OwnName, OwnSet
 from unireid.data.readers import Reading, absolute, read, read_public, warn_of
+from unireid.data.roles import ROLES, Roles
 from unireid.data.simulation import World
 from unireid.data.table import Index, fingerprint, has_captions, indexed, sampled, where
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError, printable
-from unireid.utils.settings import Settings
-
-ROLES = {
-    "multi_camera": "people for stage 1",
-    "captioned": "a large captioned set",
-    "single_camera": "tracks for DynaMix",
-    "i2i": "a benchmark for photo queries",
-    "t2i": "a benchmark for text queries",
-}
-
-
-class Roles(Settings):
-    """Of names that are joined by |, a role takes the first that is present."""
-
-    own: dict[OwnName, OwnSet] = {}  # a user's data sets, by the names that the roles call them
-    multi_camera: Annotated[tuple[str, ...], Field(min_length=1)]
-    optional: tuple[str, ...] = ()  # sets that are left out, with a word, if they are absent
-    captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
-    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
-    i2i: tuple[str, ...]
-    t2i: tuple[str, ...]
-    subset: str | None = None  # use only the people that a manifest lists under this name
-    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
-    val_people: dict[
-        str, NonNegativeInt
-    ] = {}  # by public set: so many training people, a quarter at most, validate
-    official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
-
-    @model_validator(mode="after")
-    def _own_names_are_free_and_used(self) -> Self:
-        for name in self.own:
-            if name in manifests() or name.startswith("sim_"):
-                raise ValueError(f"{name} is the name of a public or simulated set; call your own otherwise")
-            if name not in self.names:
-                raise ValueError(f"{name} has no role; list it under multi_camera, i2i, t2i or another")
-        return self
-
-    @property
-    def names(self) -> list[str]:
-        entries = (entry for role in ROLES for entry in getattr(self, role))
-        return list(dict.fromkeys(name for entry in entries for name in entry.split("|")))
-
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
 STAND_IN = "trained on its query and gallery"

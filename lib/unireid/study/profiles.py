@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from unireid.data.catalog import Roles
+from unireid.data.roles import Roles
 from unireid.data.simulation import World
 from unireid.models.official import OFFICIAL_SIZE
 from unireid.models.pretrained import PRETRAINED

@@ -1,0 +1,49 @@
+"""Which data sets play which part in a study, as a profile says it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from unireid.data.manifests import manifests
+from unireid.data.own import OwnName, OwnSet
+from unireid.utils.settings import Settings
+
+ROLES = {
+    "multi_camera": "people for stage 1",
+    "captioned": "a large captioned set",
+    "single_camera": "tracks for DynaMix",
+    "i2i": "a benchmark for photo queries",
+    "t2i": "a benchmark for text queries",
+}
+
+
+class Roles(Settings):
+    """Of names that are joined by |, a role takes the first that is present."""
+
+    own: dict[OwnName, OwnSet] = {}  # a user's data sets, by the names that the roles call them
+    multi_camera: Annotated[tuple[str, ...], Field(min_length=1)]
+    optional: tuple[str, ...] = ()  # sets that are left out, with a word, if they are absent
+    captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
+    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
+    i2i: tuple[str, ...]
+    t2i: tuple[str, ...]
+    subset: str | None = None  # use only the people that a manifest lists under this name
+    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
+    val_people: dict[
+        str, NonNegativeInt
+    ] = {}  # by public set: so many training people, a quarter at most, validate
+    official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
+
+    @model_validator(mode="after")
+    def _own_names_are_free_and_used(self) -> Self:
+        for name in self.own:
+            if name in manifests() or name.startswith("sim_"):
+                raise ValueError(f"{name} is the name of a public or simulated set; call your own otherwise")
+            if name not in self.names:
+                raise ValueError(f"{name} has no role; list it under multi_camera, i2i, t2i or another")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        entries = (entry for role in ROLES for entry in getattr(self, role))
+        return list(dict.fromkeys(name for entry in entries for name in entry.split("|")))
