@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import put_pictures
 from unireid import UserError
-from unireid.data import catalog, table
+from unireid.data import datasets, table
 from unireid.study import TARGET
 from unireid.study.scores import SAW_TARGET
 
@@ -72,7 +72,7 @@ def test_a_set_is_read_once_until_its_listing_changes(open_study, real_root, rea
 
     monkeypatch.setattr(table, "CHUNK", 7)
     first = tables()
-    monkeypatch.setattr(catalog, "read_public", lambda *_: 1 / 0)
+    monkeypatch.setattr(datasets, "read_public", lambda *_: 1 / 0)
     pd.testing.assert_frame_equal(tables(), first)
     os.utime(real_root / "CUHK-PEDES/reid_raw.json", (0, 0))
     with pytest.raises(ZeroDivisionError):

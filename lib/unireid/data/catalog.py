@@ -1,39 +1,30 @@
 """A profile's data sets in their roles, and the rule for who may be trained on."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import pandas as pd
 
-from unireid.data import market_attributes, own, retext, tracks
-from unireid.data.audit import counts, damage, overlaps, require_readable, with_copies
+from unireid.data import own, retext
+from unireid.data.audit import counts, overlaps, with_copies
 from unireid.data.benchmarks import Benchmark, caption_queries, photo_tables
+from unireid.data.datasets import STAND_IN, Dataset, open_own, open_public, open_simulated
 from unireid.data.listings import SPLITS
 from unireid.data.manifests import manifest, manifests
-from unireid.data.readers import Reading, absolute, read, read_public, warn_of
 from unireid.data.roles import ROLES, Roles
 from unireid.data.simulation import World
-from unireid.data.table import Index, fingerprint, has_captions, indexed, sampled, thinned, where
+from unireid.data.table import fingerprint, has_captions, where
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError, printable
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
-STAND_IN = "trained on its query and gallery"
 NO_VALIDATION = (
     "choosing among arms needs people of a `val` split, for each task. A public set gets one with "
     "--set data.val_people.NAME=100."
 )
-
-
-class Dataset(NamedTuple):
-    table: pd.DataFrame  # `read_dataset`'s columns, `person`, `video`, and those that `inspected` adds
-    origin: Index
-    marks: tuple[str, ...]
-    distractors: tuple[str, ...] = ()
-    unmatched: tuple[str, ...] = ()  # sets that hold some of the same people, with no way to say which
 
 
 class Catalog:
@@ -109,11 +100,11 @@ class Catalog:
     def dataset(self, name: str) -> Dataset:
         if name not in self._datasets:
             if name in self.given.own:
-                self._datasets[name] = self._own(name)
+                self._datasets[name] = open_own(name, self.given, self.folder)
             elif self.world and self.is_simulated(name):
-                self._datasets[name] = self._simulated(name, self.world.labels(name, self.folder))
+                self._datasets[name] = open_simulated(name, self.world, self.given, self.folder)
             else:
-                self._datasets[name] = self._public(name)
+                self._datasets[name] = open_public(name, self.root, self.given, self.folder)
         return self._datasets[name]
 
     def fingerprint(self, name: str) -> str:
@@ -262,101 +253,6 @@ class Catalog:
         """The split of each person in the user's own sets."""
         columns = ["dataset", "identity", "split"]
         return pd.concat(self.dataset(name).table[columns].drop_duplicates() for name in self.roles.own)
-
-    def _own(self, name: str) -> Dataset:
-        spec, is_benchmark = self.given.own[name], name in self.given.i2i + self.given.t2i
-        index = self._indexed(
-            name,
-            spec.root,
-            lambda: read(spec.path),
-            lambda table: spec.completed(table, name, is_benchmark),
-            recipe=[str(absolute(spec.path)), spec.model_dump(exclude={"path"}), is_benchmark],
-        )
-        require_readable(index.table, name)
-        return Dataset(index.table, index, ("drawn split",) * bool(index.table["is_drawn"].any()))
-
-    def _simulated(self, name: str, labels: Path) -> Dataset:
-        index = self._indexed(
-            name,
-            labels.parents[1],
-            lambda: read(labels),
-            lambda table: table.assign(person=table["identity"], video=table["camera"]),
-            recipe=str(labels),
-        )
-        require_readable(index.table, name, f"Delete {labels.parent}, and it is drawn again.")
-        return Dataset(index.table, index, ("simulated",))
-
-    def _public(self, name: str) -> Dataset:
-        known, subset = manifest(name), self.given.subset
-        if not (self.root and (found := known.locate(root := absolute(self.root)))):
-            raise UserError(known.missing(self.root))
-        folder, edition = found
-        source, find = (
-            manifest(known.tracks_of or name),
-            tracks.caption_file if known.tracks_of else retext.locate,
-        )
-        captions = find(known, root) if name in self.given.captioned else None
-        is_templated = captions == root / market_attributes.FILE
-
-        def reader() -> Reading:
-            reading = read_public(source, folder, edition)
-            if known.tracks_of:
-                reading.table = tracks.longest(reading.table, source.distractors)
-            if captions:
-                reading.table = (market_attributes if is_templated else retext).with_captions(
-                    reading.table, reading.watch(captions)
-                )
-            return reading
-
-        def chosen(table: pd.DataFrame) -> pd.DataFrame:
-            return (
-                table[table["person"].isin(known.subset_people(subset))] if subset in known.subsets else table
-            )
-
-        recipe = [str(folder), known.model_dump(), subset, str(captions)]
-        index = self._indexed(name, root, reader, chosen, recipe)
-        table, sizes = index.table, index.table["split"].value_counts()
-        is_whole = all(sizes.get(split, 0) >= each["pictures"] for split, each in edition.official.items())
-        marks = [edition.name, "" if is_whole else "subset", market_attributes.TEMPLATED * is_templated]
-        if known.test_stands_in and "train" not in sizes and name not in self.given.i2i:
-            table = table.assign(split="train")
-            marks.append(STAND_IN)
-        elif "val" in sizes:  # MSMT17's val list holds more pictures of its training people.
-            is_trained = table["identity"].isin(table["identity"][table["split"] == "train"].unique())
-            table = table.assign(split=table["split"].mask(is_trained & (table["split"] == "val"), "train"))
-        if count := self.given.val_people.get(name):
-            people = own.shuffled(table["identity"][table["split"] == "train"], 0)
-            is_moved = table["identity"].isin(people[: min(count, len(people) // 3)]) & (
-                table["split"] == "train"
-            )
-            table = table.assign(split=table["split"].mask(is_moved, "val"))
-        if count := self.given.per_camera.get(name):
-            table = thinned(table, count)
-        # Training can do without a damaged picture. A score without one would not be the official score.
-        is_spared = (table["content"] == 0) & (table["state"] != 0) & (table["split"] == "train")
-        warn_of(damage(table[is_spared])["unreadable"])
-        table = where(table, ~is_spared)
-        require_readable(table, name, "Unpack or download them again.")
-        return Dataset(table, index, tuple(filter(None, marks)), known.distractors, edition.unmatched)
-
-    def _indexed(
-        self,
-        name: str,
-        root: Path,
-        reader: Callable[[], Reading],
-        prepare: Callable[[pd.DataFrame], pd.DataFrame],
-        recipe: Any,
-    ) -> Index:
-        """The one way from the disk to a table. `recipe` is all that `reader` and `prepare` depend on."""
-        most = self.given.at_most.get(name)
-
-        def listed() -> Index:
-            index = reader().checked()
-            return index._replace(table=sampled(prepare(index.table), most))
-
-        index = indexed(listed, name, root, [recipe, most], self.folder)
-        warn_of(index.left_out)
-        return index
 
 
 def _require_linked(tables: dict[str, pd.DataFrame]) -> None:
