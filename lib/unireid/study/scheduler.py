@@ -1,4 +1,4 @@
-"""The one scheduler. It trains runs in order: right here, or small ones side by side with a core each."""
+"""The one scheduler. It trains runs right here, or small ones side by side with a core each."""
 
 import contextlib
 import gc
@@ -10,10 +10,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import joblib
 import psutil
@@ -40,29 +41,16 @@ def schedule(
 
     Several processes work ahead of the caller. What fails in them is left for a single process to report.
     """
-    left = [sum(job.seconds for job in jobs[done:]) / processes for done in range(len(jobs))]
-    titles = [
-        f"Run {n + 1} of {len(jobs)}, about {duration(left[n])} left: {job}" for n, job in enumerate(jobs)
-    ]
     if processes > 1:
-        given = pickle.dumps(runs.workspace.parameters)
-        tasks = (joblib.delayed(_in_worker)(given, *task, split) for task in zip(jobs, titles, strict=True))
-        outcomes = _pool(processes, "generator")(tasks)
-        try:
-            with contextlib.suppress(BrokenExecutor):  # A process was killed, say for memory.
-                for _ in outcomes:
-                    yield None
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # about the runs that are cancelled
-                outcomes.close()
+        yield from _ahead(runs, jobs, split, processes)
         return
     diverged = set[Arm]()
-    for job, title in zip(jobs, titles, strict=True):
+    for done, job in enumerate(jobs):
         try:
             if job.arm.start in diverged:
                 diverged.add(job.arm)
             else:
-                _work(runs, job, title, split)
+                _work(runs, job, _title(job, jobs[done:], len(jobs)), split)
             yield None
         except DivergedError as error:  # All processes of a launch see one loss, and so get here together.
             diverged.add(job.arm)
@@ -90,6 +78,36 @@ def draw_world(profile: Profile, folder: Path) -> None:
                 _pool(processes, "list")(joblib.delayed(_draw)(profile, name, folder) for name in absent)
 
 
+def _ahead(runs: RunCache, jobs: Sequence[Job], split: str | None, processes: int) -> Iterator[None]:
+    """Yields for each job in turn, once it has ended."""
+    given, ended = pickle.dumps(runs.workspace.parameters), set[int]()
+    starts = {n: runs[job.arm].start for n, job in enumerate(jobs)}
+
+    def tasks() -> Iterator[Any]:
+        """Read as processes come free. A job whose start is still training lets later ones pass."""
+        while starts:
+            n = next((n for n, start in starts.items() if not start or start.is_finished), min(starts))
+            title = _title(jobs[n], [jobs[each] for each in starts], len(jobs), processes)
+            del starts[n]
+            yield joblib.delayed(_in_worker)(given, n, jobs[n], title, split)
+
+    outcomes = _pool(processes, "generator_unordered")(tasks())
+    try:
+        with contextlib.suppress(BrokenExecutor):  # A process was killed, say for memory.
+            for n in range(len(jobs)):
+                while n not in ended:
+                    ended.add(next(outcomes))
+                yield None
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # about the runs that are cancelled
+            outcomes.close()
+
+
+def _title(job: Job, left: Sequence[Job], count: int, processes: int = 1) -> str:
+    seconds = sum(each.seconds for each in left) / processes
+    return f"Run {count - len(left) + 1} of {count}, about {duration(seconds)} left: {job}"
+
+
 def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: bool = False) -> None:
     _say(title)
     with contextlib.redirect_stderr(io.StringIO() if is_quiet else sys.stderr):
@@ -109,9 +127,10 @@ def _say(line: str) -> None:
         sys.stderr.write(f"{line}\n")  # in one piece, since several processes write
 
 
-def _in_worker(parameters: bytes, job: Job, title: str, split: str | None) -> None:
+def _in_worker(parameters: bytes, number: int, job: Job, title: str, split: str | None) -> int:
     with contextlib.suppress(Exception):  # It is quiet, since progress bars would garble each other.
         _work(_cache_of(parameters), job, title, split, is_quiet=True)
+    return number
 
 
 def _draw(profile: Profile, name: str, folder: Path) -> None:
