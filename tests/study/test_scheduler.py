@@ -1,11 +1,14 @@
 import os
+import threading
 
+import joblib
 import psutil
 import pytest
 
-from tests.helpers import run_study
+from tests.helpers import plan_of, run_study
 from tests.processes import FORKED, forks, started
 from unireid.batch import runner
+from unireid.study import scheduler
 
 
 def train_for_ever(out, pipe):
@@ -27,3 +30,25 @@ def test_runs_side_by_side_end_with_a_killed_study(tmp_path):
             assert ours.poll(120), "A process outlived the study."
             if not os.read(ours.fileno(), 4096):
                 break
+
+
+def test_a_run_whose_start_is_training_lets_a_later_one_pass(open_study, monkeypatch):
+    study, ended, passed = open_study(), [], threading.Event()
+    arms = {"two_stage": study.stage2(study.stage1()), "rde": study.stage2(None, frozen=False)}
+    jobs = plan_of(study, arms).jobs
+    assert [bool(job.arm.start) for job in jobs] == [False, True, False]
+
+    def work(_, number, *rest):
+        is_in_time = number == 2 or passed.wait(10)  # The other two would hold both processes.
+        ended.append((number, is_in_time))
+        passed.set()
+        return number
+
+    def threads(count, results):
+        return joblib.Parallel(count, backend="threading", return_as=results, pre_dispatch="n_jobs")
+
+    monkeypatch.setattr(scheduler, "_in_worker", work)
+    monkeypatch.setattr(scheduler, "_pool", threads)
+    for number, _ in enumerate(scheduler.schedule(study.runs, jobs, processes=2)):
+        assert (number, True) in ended
+    assert number == 2 and ended[0] == (2, True)
