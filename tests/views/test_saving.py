@@ -65,3 +65,17 @@ def test_a_file_that_appears_meanwhile_stays(tmp_path):
         draft.write_text("ours")
         file.write_text("mine")
     assert file.read_text() == "mine"
+
+
+def test_a_legend_stays_between_the_plot_and_a_long_source(tmp_path):
+    figure, (axes,) = panels(1)
+    axes.plot([0, 1], label="a line")
+    legend, gaps = figure.legend(loc="outside lower center"), []
+
+    def measure(event):
+        box, source = legend.get_window_extent(), figure.texts[-1].get_window_extent()
+        gaps[:] = axes.get_tightbbox().y0 - box.y1, box.y0 - source.y1
+
+    figure.canvas.mpl_connect("draw_event", measure)
+    save_figure(figure, tmp_path / "figure.png", "set name=value " * 20)
+    assert min(gaps) > 0

@@ -75,6 +75,11 @@ def save_figure(figure: Figure, file: Path, source: str) -> None:
     stamp = figure.text(1, -0.02, lines, ha="right", va="top", size=8, color="#555555")
     for text in figure.findobj(Text):
         text.set_text(re.sub(UNDRAWABLE, lambda found: printable(found[0]), text.get_text()))
+    if figure.legends and (layout := figure.get_layout_engine()):
+        layout.execute(figure)
+        figure.set_layout_engine("none")
+        for legend in figure.legends:  # It would otherwise follow the page's edge down, onto the stamp.
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     figure.savefig(file, format="png", dpi=100, bbox_inches="tight", metadata={"Software": SIGNATURE})
     stamp.remove()
 
