@@ -34,13 +34,18 @@ def test_the_curves_start_together_and_end_at_the_validation_scores(shared_study
 
 @pytest.mark.parametrize(
     ("lost", "control", "words"),
-    [(9, 0, "captions make"), (9, 10, "nothing here shows that captions"), (0, 0, "no clear harm")],
+    [
+        (9, 0, "captions make"),
+        (9, 10, "nothing here shows that captions"),
+        (0, 0, "no clear harm"),
+        (-9, 0, "helps photo"),
+    ],
 )
 def test_the_words_follow_the_curves(lost, control, words):
     arms, ends = ["frozen", "unfrozen", "identity_loss"], [50, 50 - lost, 50 - control]
     curves = pd.DataFrame({"arm": arms, "step": 8, "i2i": ends, "t2i": np.nan})
     said, title = conflict.in_words(curves), views.forgetting(curves).get_suptitle()
-    assert words in said and f"{lost}.0 mAP" in title and "nan" not in said + title
+    assert words in said and f"{abs(lost)}.0 mAP" in title and "nan" not in said + title
 
 
 def test_the_slider_shows_each_snapshot(shared_study, watched):

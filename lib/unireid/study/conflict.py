@@ -66,7 +66,9 @@ def in_words(curves: pd.DataFrame, probed: pd.DataFrame | None = None) -> str:
     said = [f"On the validation people, `{arm}` ends {i2i:+.1f} I2I mAP from `{reference}`."]
     said += [f"In T2I it ends {t2i:+.1f}."] * pd.notna(t2i)
     said += [f"The control `{name}` ends {gains.loc[name, 'i2i']:+.1f} in I2I." for name in controls]
-    if i2i >= -CLEAR:
+    if i2i > CLEAR:
+        said.append("So here unfreezing helps photo queries. Whatever the encoder forgets, it learns more.")
+    elif i2i >= -CLEAR:
         said.append("So here captions do photo queries no clear harm.")
     elif gains["i2i"].get("identity_loss", i2i) > i2i + CLEAR:
         said.append("So here captions make the encoder forget identity.")

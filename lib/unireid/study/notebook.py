@@ -240,9 +240,10 @@ class Study:
 
     def conclude(self, *findings: object, limit: str) -> None:
         """Show what the notebook found, a paragraph for each, and then what limits that."""
-        scope = scorecard.scope(self.profile.trial, self.source)
-        seeds = scorecard.seeds_note(scorecard.read(self.folder).query("notebook == @self.notebook"))
-        display.paragraphs([*map(str, filter(None, findings)), f"The limit. {limit} {scope} {seeds}".strip()])
+        card = scorecard.read(self.folder).query("notebook == @self.notebook")
+        limits = ["The limit.", limit, scorecard.scope(self.profile.trial, self.source)]
+        limits += [scorecard.dagger_note(card), scorecard.seeds_note(card)]
+        display.paragraphs([*map(str, filter(None, findings)), " ".join(filter(None, limits))])
 
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None

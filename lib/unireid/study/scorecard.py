@@ -26,6 +26,7 @@ RULE = (
 PROVISIONAL = "The correction can change as other notebooks finish. The report has the final verdicts."
 ONE_SEED = "With one seed, the intervals leave out training noise, so they are too narrow."
 UNEQUAL_SEEDS = "The rows pool different numbers of seeds. Run every notebook with the same ones."
+DAGGER = "† marks other arms than the paper's, or other captions: the target's in stage 1, or made-up ones."
 NOT_CORRECTED = "Rows with no p-value are not corrected. Run their notebooks again."
 BUILT_TO_FIT = (
     "The simulated world was built to meet the paper's premises. It shows what follows from them, and is no "
@@ -85,9 +86,7 @@ class Verdict:
         paper = f", where the paper's figure is {row['paper']}" * bool(row["paper"])
         outcome = "shows no difference" if self.word == "no difference" else f"is {self.word}"
         fell = " after the correction for many claims" * (row["uncorrected"] != self.word)
-        dagger = " These arms depart from the paper's: see the note in the table above." * (
-            "†" in row["note"]
-        )
+        dagger = " †" * ("†" in row["note"])
         return (
             f'"{row["claim"]}" {outcome}{fell}: in {task}, {arms} is {ours} mAP '
             f"(95% interval {low} to {high}){paper}.{dagger}"
@@ -116,6 +115,10 @@ def scope(is_trial: bool, source: str) -> str:
 def seeds_note(card: pd.DataFrame) -> str:
     counts = set(card["seeds"]) - {""}
     return " ".join([ONE_SEED] * ("1" in counts) + [UNEQUAL_SEEDS] * (len(counts) > 1))
+
+
+def dagger_note(card: pd.DataFrame) -> str:
+    return DAGGER * bool(card["note"].str.contains("†").any())
 
 
 def family_of(claim_id: str) -> str:
@@ -171,12 +174,8 @@ def as_text(folder: Path) -> str:
     table = for_reading(card)
     is_real = not card["source"].str.contains("simulated data").all()
     columns = [*table.columns[: table.columns.get_loc("arms")], *["by domain"] * is_real]
-    dagger = [
-        "† marks other arms than the paper's, or other captions: the target's in stage 1, or made-up ones."
-    ] * bool(card["note"].str.contains("†").any())
-    return "\n".join(
-        ["Scorecard", table[columns].reset_index().to_string(index=False), *dagger, caveats(card, folder)]
-    )
+    shown = table[columns].reset_index().to_string(index=False)
+    return "\n".join(filter(None, ["Scorecard", shown, dagger_note(card), caveats(card, folder)]))
 
 
 def caveats(card: pd.DataFrame, folder: Path) -> str:
