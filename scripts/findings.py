@@ -12,30 +12,23 @@ from unireid.utils.files import read_csv
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/findings.md"]
-PROFILES = {"demo": "Simulated", "laptop": "Real"}
+PUBLISHED = ROOT / "outputs/published"
+PROFILES = {"demo": "Simulated", "laptop_clip": "Real"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "map": "mAP", "minp": "mINP"}
 LEAK = {"text_domain": 1.0, "text_domain_clean": -1.0}
 CLAIMS = r"4\.\d\w?"
 
 
-def published(file: str) -> pd.DataFrame:
-    """That file of each profile that has it, as text, with the column `data`."""
-    files = {title: ROOT / "outputs/published" / name / file for name, title in PROFILES.items()}
+def published(file: str, profiles: dict[str, str] = PROFILES) -> pd.DataFrame:
+    """That file of each profile that has it, as text, with its title in the column `data`."""
+    files = {title: PUBLISHED / name / file for name, title in profiles.items()}
     return pd.concat(read_csv(each, []).assign(data=title) for title, each in files.items() if each.exists())
 
 
 def mean_precisions(notebook: str) -> pd.DataFrame:
     rows = published("results.csv").astype({"value": float})
     return rows[(rows["notebook"] == notebook) & (rows["metric"] == "map")]
-
-
-def people_of(notebook: str) -> pd.DataFrame:
-    folders = {title: ROOT / "outputs/published" / name / "person_ap" for name, title in PROFILES.items()}
-    wanted = [("notebook", "==", notebook)]
-    return pd.concat(
-        pd.read_parquet(each, filters=wanted).assign(data=title) for title, each in folders.items()
-    )
 
 
 def cards(ids: str) -> pd.DataFrame:
@@ -58,6 +51,7 @@ def cell(row: pd.Series, is_brief: bool) -> str:
 def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
     card, claim = cards(ids), ["id", "claim", "task"]
     card = card.assign(cell=card.apply(cell, axis=1, is_brief=is_brief))
+    card = card[card["ours"] != ""] if ids != CLAIMS else card  # Our own arms may be left out.
     ours = card.pivot(index=claim, columns="data", values="cell")[list(card["data"].unique())]
     table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("-"), on=claim)
     return table if table["paper"].any() else table.drop(columns="paper")
@@ -71,9 +65,11 @@ def domains() -> pd.DataFrame:
 
 
 def real() -> pd.DataFrame:
-    rows = published("results.csv").astype({"value": float}).query("data == 'Real' and notebook == '00'")
-    table = rows.pivot_table("value", ["task", "benchmark"], "metric", sort=False)
-    return table[list(METRICS)].rename(columns=METRICS).reset_index()
+    rows = published("results.csv", {name: f"`{name}`" for name in ("laptop_clip", "laptop")})
+    rows = rows.astype({"value": float}).query("notebook == '00'").rename(columns={"data": "profile"})
+    cell = ["profile", "task", "benchmark"]
+    table = rows.pivot_table("value", cell, "metric", sort=False)[list(METRICS)].rename(columns=METRICS)
+    return table.assign(seeds=rows.groupby(cell)["seed"].nunique().astype(str)).reset_index()
 
 
 def seeds() -> pd.DataFrame:
@@ -85,24 +81,24 @@ def seeds() -> pd.DataFrame:
 
 
 def remedies() -> pd.DataFrame:
-    table = mean_precisions("08").pivot_table("value", "arm", "task", sort=False)
-    return table.rename(columns=str.upper).reset_index()
+    rows = mean_precisions("08")
+    table = rows.pivot_table("value", "arm", rows["data"] + " " + rows["task"].str.upper(), sort=False)
+    return table.astype(object).fillna("-").reset_index()
 
 
 def leakage() -> pd.DataFrame:
-    cells = people_of("06").groupby(["data", "task", "benchmark"], sort=False)
+    people = pd.read_parquet(PUBLISHED / "demo/person_ap", filters=[("notebook", "==", "06")])
+    cells = people.groupby(["task", "benchmark"], sort=False)
     return pd.DataFrame(
         [(*cell, str(paired_interval(differences_of(own, LEAK)))) for cell, own in cells],
-        columns=["data", "task", "benchmark", "kept less removed"],
+        columns=["task", "benchmark", "kept less removed"],
     )
 
 
 def stored(name: str) -> pd.DataFrame:
-    return (
-        published(f"tables/{name}.csv")
-        .drop(columns=["source", "data"])
-        .replace({"True": "yes", "False": "NO"})
-    )
+    """A table as it was published. It keeps the column `data` only if it has both kinds."""
+    rows = published(f"tables/{name}.csv").drop(columns="source").replace({"True": "yes", "False": "NO"})
+    return rows.set_index("data").reset_index(drop=rows["data"].nunique() == 1)
 
 
 def tuning() -> pd.DataFrame:
@@ -120,6 +116,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "lab": lambda: verdicts(r"lab \w"),
     "premises": lambda: stored("00_premises"),
     "checks": lambda: stored("checks"),
+    "origins": lambda: stored("00_origins").drop(columns="arm"),
     "map_check": lambda: stored("08_map_check"),
     "costs": lambda: stored("08_costs"),
     **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, tuning)},

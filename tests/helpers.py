@@ -108,7 +108,7 @@ def profile_for(file, own, **roles):
 
 
 ROOT = Path(__file__).parents[1]
-STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop")]
+STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop_clip", "laptop")]
 
 
 def labels(table):

@@ -12,8 +12,8 @@ publishing = runpy.run_path(ROOT / "scripts/publish.py")
 
 
 def restored(folder):
-    """The published scores of `laptop` as a study would have them, with only the first notebooks' people."""
-    publishing["restore"](study := folder / "laptop")
+    """The published scores of `laptop_clip` as a study has them, with only the first notebooks' people."""
+    publishing["restore"](study := folder / "laptop_clip")
     for file in study.glob("person_ap/0[2-9].csv"):
         file.unlink()
     return study
@@ -22,11 +22,15 @@ def restored(folder):
 def test_another_seed_changes_no_earlier_seeds_file(tmp_path):
     study = restored(tmp_path)
     publishing["publish"](study, tmp_path)
-    before = {file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop/person_ap/*")}
+    before = {
+        file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop_clip/person_ap/*")
+    }
     rows = pd.read_csv(file := study / "person_ap/00.csv", dtype=str)
     pd.concat([rows, rows.query("seed == '0'").assign(seed=9)]).to_csv(file, index=False)
     publishing["publish"](study, tmp_path)
-    after = {file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop/person_ap/*")}
+    after = {
+        file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop_clip/person_ap/*")
+    }
     assert len(after) == len(before) + 1 and before.items() < after.items()
 
 
@@ -56,7 +60,7 @@ def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
     rows.query("seed == '0'").assign(seed=9).to_csv(study / "results.csv", index=False)
     with pytest.raises(UserError, match="lacks seed 0 of notebook 00"):
         publishing["publish"](study, tmp_path)
-    assert pd.read_csv(tmp_path / "outputs/published/laptop/results.csv", dtype=str).equals(rows)
+    assert pd.read_csv(tmp_path / "outputs/published/laptop_clip/results.csv", dtype=str).equals(rows)
 
 
 @pytest.mark.parametrize(("seeds", "shown"), [([3], "published"), ("3,0", "published"), ([0, 3], "new")])
@@ -69,7 +73,7 @@ def test_a_later_seed_leaves_what_shows_seed_0_alone(tmp_path, seeds, shown):
         publishing["publish"](study, tmp_path)
         ran = nbformat.v4.new_notebook(metadata={"papermill": {"parameters": {"seeds": seeds}}})
         nbformat.write(ran, study / "02_losses.ipynb")
-    target = tmp_path / "outputs/published/laptop"
+    target = tmp_path / "outputs/published/laptop_clip"
     assert [(target / name).read_text() for name in names] == [shown, shown, "new"]
 
 
