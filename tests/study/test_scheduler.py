@@ -52,3 +52,18 @@ def test_a_run_whose_start_is_training_lets_a_later_one_pass(open_study, monkeyp
     for number, _ in enumerate(scheduler.schedule(study.runs, jobs, processes=2)):
         assert (number, True) in ended
     assert number == 2 and ended[0] == (2, True)
+
+
+def test_a_run_whose_start_has_failed_is_not_put_off(open_study, monkeypatch):
+    study = open_study()
+    others = {f"rde{n}": study.stage2(None, frozen=False, epochs=n) for n in range(1, 5)}
+    jobs, begun = plan_of(study, {"two_stage": study.stage2(study.stage1())} | others).jobs, []
+
+    def in_turn(tasks):
+        for _, (_, number, *_), _ in tasks:
+            begun.append(number)  # It trains nothing, as if each run failed.
+            yield number
+
+    monkeypatch.setattr(scheduler, "_pool", lambda *_: in_turn)
+    list(scheduler.schedule(study.runs, jobs, processes=2))
+    assert begun == list(range(6))

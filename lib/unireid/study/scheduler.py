@@ -82,11 +82,15 @@ def _ahead(runs: RunCache, jobs: Sequence[Job], split: str | None, processes: in
     """Yields for each job in turn, once it has ended."""
     given, ended = pickle.dumps(runs.workspace.parameters), set[int]()
     starts = {n: runs[job.arm].start for n, job in enumerate(jobs)}
+    numbers = {job.arm: n for n, job in enumerate(jobs)}
+
+    def is_ready(n: int) -> bool:  # A start that has failed is not waited for.
+        return not (start := starts[n]) or start.is_finished or numbers.get(start.arm) in ended
 
     def tasks() -> Iterator[Any]:
-        """Read as processes come free. A job whose start is still training lets later ones pass."""
+        """Read a little ahead of the processes. A job whose start is still training lets later ones pass."""
         while starts:
-            n = next((n for n, start in starts.items() if not start or start.is_finished), min(starts))
+            n = next(filter(is_ready, starts), min(starts))
             title = _title(jobs[n], [jobs[each] for each in starts], len(jobs), processes)
             del starts[n]
             yield joblib.delayed(_in_worker)(given, n, jobs[n], title, split)
