@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -41,3 +42,9 @@ def test_captions_are_not_read_as_mathematics(shared_study, tmp_path):
 def test_only_overlapping_scores_are_hatched(shared_study, two_stage):
     scores = shared_study.run({"ours": two_stage.arm}).map.assign(marks=["overlap: 2 people", "simulated"])
     assert [bool(bar.get_hatch()) for bar in views.bars(scores).axes[0].patches] == [True, False]
+
+
+def test_a_lead_under_1_map_is_called_level():
+    rows = pd.DataFrame({"arm": list("abab"), "task": ["i2i"] * 2 + ["t2i"] * 2, "value": [9, 9.5, 9, 11]})
+    title = views.bars(rows.assign(benchmark="x", marks="")).get_suptitle()
+    assert "2 arms are level in I2I and b leads in T2I" in title

@@ -160,7 +160,13 @@ def sweep(scores: pd.DataFrame) -> Figure:
 
 def _leaders(scores: pd.DataFrame) -> str:
     means = scores.pivot_table("value", "arm", "task")
-    leads = (f"{means[task].idxmax()} leads in {task.upper()}" for task in means)
+    near = {task: means.index[means[task] > means[task].max() - 1] for task in means}  # within 1 mAP
+    leads = (
+        f"{arms[0]} leads in {task.upper()}"
+        if len(arms) == 1
+        else f"{len(arms)} arms are level in {task.upper()}"
+        for task, arms in near.items()
+    )
     spans = (f"{np.ptp(means[task].dropna()):.1f}" for task in means)
     return f"On average, {' and '.join(leads)}. The arms span {' and '.join(spans)} mAP"
 
@@ -186,7 +192,7 @@ def _grouped(axes: Axes, rows: pd.DataFrame, colours: Mapping[str, str], numbers
                 axes.bar_label(bar, fmt="%.0f", size=7.5)
     keys = [Patch(color=colour, label=name) for name, colour in colours.items()]
     if rows["overlap"].any():
-        keys.append(Patch(fc="#555555", ec="white", hatch=OVERLAP, label="trained on test people"))
+        keys.append(Patch(fc="#555555", ec="white", hatch=OVERLAP, label="trained on some test people"))
     axes.legend(
         handles=keys, loc="lower left", bbox_to_anchor=(0, 1.02), ncols=6 if numbers else 3, fontsize=8
     )

@@ -76,14 +76,8 @@ def freezing_map(cells: pd.DataFrame) -> Figure:
         if gains.min(axis=None) < 0 < gains.max(axis=None):
             panel.contour(*wide, np.pad(gains, 1, "edge"), [0], colors=BLACK, linewidths=2)
         for (passing, gap), gain in gains.stack().items():
-            panel.text(
-                gap,
-                passing,
-                f"{round(gain):+}",
-                ha="center",
-                va="center",
-                bbox={"fc": "w", "lw": 0, "pad": 1.5},
-            )
+            label = f"{gain:+.{int(abs(gain) < 1)}f}"
+            panel.text(gap, passing, label, ha="center", va="center", bbox={"fc": "w", "lw": 0, "pad": 1.5})
         panel.set(
             title=f"{unnamed:.0%} of identity has no name", xlabel=AXES["gap"], xticks=x, yticks=y, **limits
         )
