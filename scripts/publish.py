@@ -36,12 +36,13 @@ POOLED = [
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier")),
 ]
 # These need weights, so they take in no published seed, and most show only a run's first seed.
-FIGURES = ["during_stage2", "forgetting", "map", "cosine"]
+FIGURES = ["during_stage2", "forgetting"]
 TABLES = ["premises", "map_check", "validation", "costs"]
 UNPOOLED = [
     *(f"tables/[0-9][0-9]_{name}.csv" for name in TABLES),
     *(f"figures/[0-9][0-9]_{name}.png" for name in FIGURES),
 ]
+LINEAR = ["figures/08_map.png", "figures/08_cosine.png"]  # They are the same on every profile.
 
 
 def restore(study: Path, root: Path = ROOT) -> None:
@@ -71,7 +72,7 @@ def publish(study: Path, root: Path = ROOT) -> None:
             f"Seed {mixed[0]} of {study} mixes two trainings: one run has other scores in one notebook "
             "than in another. Run all of that seed's notebooks in one study."
         )
-    for pattern in POOLED + UNPOOLED:
+    for pattern in POOLED + UNPOOLED + LINEAR * (study.name == "demo"):
         for file in study.glob(pattern):
             copy = target / file.relative_to(study)
             if pattern in UNPOOLED and copy.exists() and began_after_seed_0(study, file.name[:2]):
