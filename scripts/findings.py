@@ -116,7 +116,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "lab": lambda: verdicts(r"lab \w"),
     "premises": lambda: stored("00_premises"),
     "checks": lambda: stored("checks"),
-    "origins": lambda: stored("00_origins").drop(columns="arm"),
+    "origins": lambda: stored("00_origins").query("data == 'Real'").drop(columns=["data", "arm"]),
     "map_check": lambda: stored("08_map_check"),
     "costs": lambda: stored("08_costs"),
     **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, tuning)},
