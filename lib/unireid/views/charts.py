@@ -131,7 +131,7 @@ def tradeoff(averages: pd.DataFrame) -> Figure:
     axes.set(xlabel="I2I mAP", ylabel="T2I mAP")
     axes.margins(0.2)
     figure.set_figwidth(7.5)
-    figure.legend(loc="outside right upper")
+    figure.legend(loc="outside right center")
     return figure
 
 
