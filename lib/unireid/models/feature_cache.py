@@ -105,7 +105,8 @@ class FeatureCache:
         return json.dumps(values.shape), values.astype(self.dtype).tobytes()
 
     def _unpacked(self, shape: str, value: bytes) -> Tensor:
-        return torch.from_numpy(np.frombuffer(bytearray(value), self.dtype).reshape(json.loads(shape)))
+        """In fp32, since a CPU's bf16 autocast refuses to stack fp16."""
+        return torch.from_numpy(np.frombuffer(bytearray(value), self.dtype)).view(json.loads(shape)).float()
 
     @contextmanager
     def _opened(self) -> Iterator[Connection]:

@@ -114,7 +114,7 @@ class ImageTower(Tower):
             return encode(pixels)
         images = list(pixels.permute(0, 2, 3, 1).numpy(force=True))
         features = torch.stack(cache(images, lambda rows: encode(pixels[rows]).cpu(), part))
-        return send(features, self.mean.device).float()
+        return send(features, self.mean.device)
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return (send(pixels, self.mean.device) - self.mean) / self.std
@@ -214,7 +214,7 @@ class TextTower(Tower):
             for row, states in zip(rows, early(words[rows], present[rows]).cpu(), strict=True):
                 yield states[: len(captions[row])] if self.trunk.is_causal else states
 
-        return send(pad_sequence(cache(captions, encode), batch_first=True), words.device).float()
+        return send(pad_sequence(cache(captions, encode), batch_first=True), words.device)
 
     def _encode(self, ids: Tensor, padded_length: int = 0, pooled_only: bool = False) -> Features:
         sent = send(ids, next(self.parameters()).device)
