@@ -16,6 +16,8 @@ from unireid.training import Rehearsal, custom
 from unireid.training.caching import cache_features
 from unireid.training.loop import take_step, train
 
+KINDS = ["retext", "dynamix", "frozen", "trained", "one head", "branch", "rehearsal", "joint"]
+
 
 def rows_in(folder):
     counts = (
@@ -47,9 +49,7 @@ def gradients(objective):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind", ["retext", "dynamix", "frozen", "trained", "one head", "branch", "rehearsal", "joint"]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_update_is_that_of_the_whole_model_with_its_early_blocks_frozen(
     shared_study, build, tmp_path, kind
 ):
@@ -66,6 +66,17 @@ def test_the_update_is_that_of_the_whole_model_with_its_early_blocks_frozen(
     assert not any("resblocks.0" in name or "embedding" in name or "conv1" in name for name in found)
     found, expected = (torch.cat([each.flatten() for each in by.values()]) for by in (found, expected))
     assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_in_bf16_the_update_points_the_same_way(shared_study, build, tmp_path, kind):
+    arm, half, updates = last_blocks_arm(shared_study, kind), {"precision": "bf16"}, []
+    for each in (arm, arm.but(first=half, second=half) if kind == "joint" else arm.but(**half)):
+        cache_features(objective := build(each), tmp_path)
+        updates.append(torch.cat([gradient.flatten() for gradient in gradients(objective).values()]))
+    # Rounding changes which tokens a head selects. Without such a head the cosine is over 0.999.
+    assert not torch.equal(*updates) and torch.cosine_similarity(*updates, dim=0) > 0.8
 
 
 @pytest.mark.slow
