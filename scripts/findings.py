@@ -45,7 +45,7 @@ def cell(row: pd.Series, is_brief: bool) -> str:
     words = (
         words.replace(", after correction", "") if is_brief else words + " ✓" * (row["holds paper"] == "yes")
     )
-    return f"{size} {words}" + " ‡" * (row["seeds"] == "1")
+    return f"{size} {words}"
 
 
 def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
