@@ -24,6 +24,17 @@ def test_a_composed_arm_takes_each_task_from_its_source(open_study):
         study.run(arms, composed={"two": ("a", "c")})
 
 
+@pytest.mark.slow
+def test_a_composed_arm_has_the_domains_and_budgets_of_its_earlier_seeds_too(open_study):
+    for seed, chosen in enumerate("ba"):
+        study = open_study(seeds=[seed])
+        at_home = study.stage1(multi_camera=[study.data.benchmark("i2i").name])
+        arms = {"a": study.stage2(study.stage1()), "b": at_home}
+        results = study.run(arms, composed={"best": ({seed: chosen}, "a")})
+    assert results.seen["best"] == results.seen["a"] | results.seen["b"] != results.seen["a"]
+    assert set(results.budgets["best"].split(" or ")) == {results.budgets["a"], results.budgets["b"]}
+
+
 def stored(study):
     return pd.read_csv(study.folder / "results.csv", dtype={"notebook": str})
 

@@ -102,6 +102,10 @@ def record(plan: Plan, notebook: str, composed: Composed) -> Results:
     stored = stored[(stored["notebook"] == notebook) & stored["arm"].isin(settings) & ~is_stale(stored)]
     aps = aps[(aps["setting"] == aps["arm"].map(settings)) & _among(aps, stored, ARM)]
     aps = aps[aps.groupby("seed")["arm"].transform("nunique") == len(settings)]
+    pooled = read_runs(workspace.folder.path).merge(aps[["notebook", "arm", "seed"]].drop_duplicates())
+    for name, source, answered in _stored_sources(pooled, plan.arms):  # An earlier seed may have another.
+        budgets[name] |= budgets[source]
+        seen[name] |= {each for each in seen[source] if each[0] in answered}
     return Results(
         scores=stored[stored["seed"].isin(aps["seed"])],
         people=aps,
@@ -232,6 +236,13 @@ def _sources(pair: tuple[Source, Source], seed: int, arms: Collection[str]) -> d
             raise UserError(f"There is no arm {name} for seed {seed}. Choose from: {', '.join(arms)}.")
         found.setdefault(name, []).append(task)
     return found
+
+
+def _stored_sources(runs: pd.DataFrame, arms: Collection[str]) -> Any:
+    """Each composed arm, with one of `arms` whose run it took, and the tasks that it took it for."""
+    is_plain = runs["arm"].isin(list(arms))
+    pairs = runs[~is_plain].merge(runs[is_plain], on=["seed", "run"], suffixes=("", "_source"))
+    return pairs[["arm", "arm_source", "tasks"]].drop_duplicates().to_numpy()
 
 
 def _is_rival(arm: Arm) -> bool:
