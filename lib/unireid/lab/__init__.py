@@ -1,9 +1,13 @@
-"""The conflict lab: a toy and a linear world to learn from, and the instruments that measure forgetting."""
+"""Instruments for measuring what an encoder forgets: two controls, and probes of an embedding."""
 
-from unireid.lab import linear
 from unireid.lab.controls import IdentityOnly, LastingTraits
-from unireid.lab.exercises import check
-from unireid.lab.premises import premises
-from unireid.lab.toy import Toy
+from unireid.lab.probes import descriptions, look_alike_accuracy, sample_of, what_is_kept
 
-__all__ = ["IdentityOnly", "LastingTraits", "Toy", "check", "linear", "premises"]
+__all__ = [
+    "IdentityOnly",
+    "LastingTraits",
+    "descriptions",
+    "look_alike_accuracy",
+    "sample_of",
+    "what_is_kept",
+]

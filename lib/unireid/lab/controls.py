@@ -17,7 +17,7 @@ PASSING_WORDS = re.compile(r" (open over|worn open with) a \w+ shirt| (She|He) (
 
 
 class LastingTraits(Stage2Objective):
-    """The same pictures in the same order, with captions that name only what lasts. For simulated sets."""
+    """The same images in the same order, with captions that name only what lasts. For simulated sets."""
 
     def setup(self, catalog: Catalog) -> None:
         table = catalog.training(self.arm.datasets, self.arm.keep_shared)
@@ -27,7 +27,7 @@ class LastingTraits(Stage2Objective):
 
 
 class IdentityOnly(Rehearsal):
-    """The encoder learns from the target's pictures, but by the identity loss. Captions teach the rest."""
+    """The encoder learns from the target's images, but by the identity loss. Captions teach the rest."""
 
     def setup(self, catalog: Catalog, weight: float = 1.0) -> None:
         self.rehearse(catalog.training(self.arm.datasets, self.arm.keep_shared), self.arm.batch, weight)

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.nn.functional import normalize
 from tqdm import tqdm
 
 from unireid.data.attributes import attributes
@@ -27,15 +28,19 @@ from unireid.search import embed_description
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
 from unireid.utils.files import FORMATS, atomic_write
-from unireid.views.explorer.layout import LANDING, landing, lay_out
+from unireid.views.layout import LANDING, landing, lay_out
 
 CODE = source_digest(
-    *("views/explorer/embeddings.py", "views/explorer/layout.py", "views/spaces.py"),
-    *("models/*.py", "data/images.py", "data/benchmarks.py", "metrics.py"),
+    "views/explorer/embeddings.py",
+    "views/layout.py",
+    "models/*.py",
+    "data/images.py",
+    "data/benchmarks.py",
+    "metrics.py",
 )
 COLUMNS = ["data set", "modality", "role", "person", "camera", "file", "path", "caption"]
 TOP = 10
-Query = int | str | bytes  # one of the points, a description, or the content of a picture file
+Query = int | str | bytes  # one of the points, a description, or the content of an image file
 
 
 class Points:
@@ -43,7 +48,8 @@ class Points:
 
     def __init__(self, benchmarks: Sequence[Benchmark], catalog: Catalog) -> None:
         parts = [_table(benchmark, catalog) for benchmark in benchmarks]
-        self.benchmarks, self.table = benchmarks, pd.concat(parts, ignore_index=True)
+        self.benchmarks = benchmarks
+        self.table = pd.concat(parts, ignore_index=True)
         self.is_caption = (self.table["modality"] == "caption").to_numpy()
         self.person = pd.factorize(self.table["person"])[0]  # -1 for a distractor
         self._starts = np.cumsum([0, *map(len, parts)])
@@ -54,8 +60,10 @@ class Points:
     def candidates(self, point: int) -> np.ndarray:
         """The points that this one is ranked against, under its own benchmark's protocol."""
         number = int(np.searchsorted(self._starts, point, side="right")) - 1
-        benchmark, start = self.benchmarks[number], self._starts[number]
-        row, size = point - start, len(benchmark.gallery)
+        benchmark = self.benchmarks[number]
+        start = self._starts[number]
+        row = point - start
+        size = len(benchmark.gallery)
         query = benchmark.gallery.iloc[[row]] if row < size else benchmark.query.iloc[[row - size]]
         gallery = start + np.flatnonzero(~benchmark.ignored(query))
         return gallery[gallery != point]
@@ -83,27 +91,40 @@ class EmbeddingSpace:
     xy: np.ndarray  # NaN for a caption, if the model has no text tower
     faithfulness: float
 
+    @property
+    def table(self) -> pd.DataFrame:
+        """The points that this model places."""
+        x, y = self.xy.T
+        return self.points.table.assign(model=self.name, x=x, y=y, ap=self.ap).dropna(subset="x")
+
     def rank(self, query: Query) -> Ranking:
-        points = self.points
         if isinstance(query, int):
-            task: Task = "t2i" if points.is_caption[query] else "i2i"
-            if task not in self.vectors:
-                raise UserError("This model was trained without captions, so it cannot place one.")
-            cosines = (self.vectors[task] @ self.vectors[task][query]).numpy()
-            gallery = points.candidates(query)
-            same = (points.person == points.person[query]) & (points.person >= 0)
-            matches, others = cosines[gallery[same[gallery]]], cosines[gallery[~same[gallery]]]
-            first = int((others >= matches.max()).sum()) + 1 if len(matches) else None
-            found = _best(cosines, gallery, TOP)
-            return Ranking(task, found, cosines[found], self.xy[query], same[found], first)
+            return self._rank_point(query)
+        task: Task = "t2i" if isinstance(query, str) else "i2i"
         if isinstance(query, str):
-            task, vector = "t2i", embed_description(self.models["t2i"], query)
+            vector = embed_description(self.models[task], query)
         else:
-            task, vector = "i2i", self.models["i2i"].embed_images([BytesIO(query)])
+            vector = self.models[task].embed_images([BytesIO(query)])
         cosines = (self.vectors[task] @ torch.from_numpy(vector[0])).numpy()
-        found = _best(cosines, np.flatnonzero(points.table["role"] == "gallery"), TOP)
-        alike = np.flatnonzero(points.is_caption == (task == self.task == "t2i"))
+        found = _best(cosines, np.flatnonzero(self.points.table["role"] == "gallery"), TOP)
+        lands_among_captions = task == self.task == "t2i"
+        alike = np.flatnonzero(self.points.is_caption == lands_among_captions)
         return Ranking(task, found, cosines[found], landing(self.xy, _best(cosines, alike, LANDING)))
+
+    def _rank_point(self, point: int) -> Ranking:
+        task: Task = "t2i" if self.points.is_caption[point] else "i2i"
+        if task not in self.vectors:
+            raise UserError("This model was trained without captions, so it cannot place one.")
+        cosines = (self.vectors[task] @ self.vectors[task][point]).numpy()
+        person = self.points.person
+        is_match = (person == person[point]) & (person >= 0)
+        gallery = self.points.candidates(point)
+        first = None
+        if is_match[gallery].any():
+            best = cosines[gallery[is_match[gallery]]].max()
+            first = 1 + int((cosines[gallery[~is_match[gallery]]] >= best).sum())
+        found = _best(cosines, gallery, TOP)
+        return Ranking(task, found, cosines[found], self.xy[point], is_match[found], first)
 
 
 class EmbeddingCache:
@@ -117,7 +138,9 @@ class EmbeddingCache:
         load: Callable[[Path], ReidModel],
     ) -> None:
         """`models` gives, by name, the folder of the saved model for each task, and `load` opens one."""
-        self.models, self.catalog, self.folder = models, catalog, folder
+        self.models = models
+        self.catalog = catalog
+        self.folder = folder
         self._load = lru_cache(4)(lambda model: (load(model), model_digest(model)))
         self._points = lru_cache(2)(partial(Points, catalog=catalog))
 
@@ -125,34 +148,42 @@ class EmbeddingCache:
         self, names: Sequence[str], benchmarks: Sequence[Benchmark], centred: bool = False
     ) -> list[EmbeddingSpace]:
         """Each later layout is aligned with the first."""
-        points, spaces = self._points(tuple(benchmarks)), list[EmbeddingSpace]()
+        points = self._points(tuple(benchmarks))
         key: list[Any] = [centred, *(benchmark.fingerprint for benchmark in benchmarks)]
+        spaces: list[EmbeddingSpace] = []
         for name in names:
             models, vectors, ap = self._embedded(self.models[name], benchmarks)
             # Captions lie only in the space that text queries use.
             task: Task = "t2i" if "t2i" in vectors and points.is_caption.any() else "i2i"
-            shown, xy = ~points.is_caption | (task == "t2i"), np.full((len(points), 2), np.nan)
-            rows, anchor = vectors[task][shown], (spaces[0].xy if spaces else xy)[shown]
+            shown = ~points.is_caption | (task == "t2i")
+            rows = vectors[task][shown]
+            if centred:
+                rows = centre(rows, points.is_caption[shown])
+            xy = np.full((len(points), 2), np.nan)
+            anchor = spaces[0].xy if spaces else xy
             key += [task, self._load(self.models[name][task])[1]]
-            layout = self._cached(key, lay_out, rows, points.is_caption[shown], centred, anchor)
-            xy[shown], faithfulness = layout["xy"].numpy(), float(layout["faithfulness"])
-            spaces.append(EmbeddingSpace(name, points, models, vectors, ap, task, xy, faithfulness))
+            layout = self._cached(key, lay_out, rows, anchor[shown])
+            xy[shown] = layout["xy"].numpy()
+            spaces.append(
+                EmbeddingSpace(name, points, models, vectors, ap, task, xy, layout["faithfulness"].item())
+            )
         return spaces
 
     def _embedded(self, folders: Mapping[Task, Path], benchmarks: Sequence[Benchmark]) -> tuple[Any, ...]:
         """The models and the vectors by task, and the APs. Each comes from the model that serves its task."""
-        models, vectors, aps = {}, {}, {}
+        models, vectors, parts = {}, {}, {}
         for task, folder in folders.items():
             model, identity = self._load(folder)
-            parts = [self._cached([identity, each.fingerprint], embed, model, each) for each in benchmarks]
-            models[task], aps[task] = model, [part["ap"] for part in parts]
+            models[task] = model
+            parts[task] = [
+                self._cached([identity, each.fingerprint], embed, model, each) for each in benchmarks
+            ]
             if task in model.tasks:
-                vectors[task] = torch.cat([part[task] for part in parts])
-        return models, vectors, np.concatenate([aps[each.task][n] for n, each in enumerate(benchmarks)])
+                vectors[task] = torch.cat([part[task] for part in parts[task]])
+        aps = [parts[each.task][number]["ap"] for number, each in enumerate(benchmarks)]
+        return models, vectors, np.concatenate(aps)
 
-    def _cached(
-        self, key: Any, compute: Callable[..., dict[str, Tensor]], *arguments: Any
-    ) -> dict[str, Tensor]:
+    def _cached(self, key: Any, compute: Callable[..., Any], *arguments: Any) -> dict[str, Tensor]:
         file = self.folder / f"{digest([CODE, key])}.safetensors"
         try:
             return load_file(file)
@@ -166,8 +197,10 @@ class EmbeddingCache:
 def embed(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
     """A row for each point under each task that the model serves, and under `ap` each query's AP, or NaN."""
     gallery, query, task = benchmark.gallery, benchmark.query, benchmark.task
-    paths = [*gallery["path"], *(query["path"] if task == "i2i" else ())]
-    progress = tqdm(paths, f"embedding {benchmark.name}", unit="picture", mininterval=1, delay=5)
+    paths = list(gallery["path"])
+    if task == "i2i":
+        paths += list(query["path"])
+    progress = tqdm(paths, f"embedding {benchmark.name}", unit="image", mininterval=1, delay=5)
     vectors = model.embed_pixels((read_image(path, model.spec.image.size) for path in progress), model.tasks)
     if task == "t2i":  # Captions have no place in the photo space, and stand there as zeros.
         vectors = {name: np.pad(rows, ((0, len(query)), (0, 0))) for name, rows in vectors.items()}
@@ -180,12 +213,19 @@ def embed(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
     return {name: torch.from_numpy(rows).float() for name, rows in [*vectors.items(), ("ap", ap)]}
 
 
+def centre(rows: Tensor, is_caption: np.ndarray) -> Tensor:
+    """Images and captions each lose their mean."""
+    rows = rows.clone()
+    for part in (is_caption, ~is_caption):
+        rows[part] = normalize(rows[part] - rows[part].mean(dim=0))
+    return rows
+
+
 def export(spaces: Sequence[EmbeddingSpace], file: Path) -> None:
     """A Parquet file with a row for each model and each point that it places."""
     tables = []
     for space in {space.name: space for space in spaces}.values():
-        x, y = space.xy.T
-        table = space.points.table.assign(model=space.name, x=x, y=y, ap=space.ap).dropna(subset="x")
+        table = space.table
         rows = space.vectors[space.task].numpy()[table.index]
         embeddings = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
         table = table.assign(path=table["path"].map(unicode)).reset_index(names="point")
@@ -207,7 +247,7 @@ def unicode(text: str) -> str:
 
 
 def _table(benchmark: Benchmark, catalog: Catalog) -> pd.DataFrame:
-    modality = "caption" if benchmark.task == "t2i" else "picture"
+    modality = "caption" if benchmark.task == "t2i" else "picture"  # as exported files have it
     gallery = benchmark.gallery.assign(role="gallery", modality="picture", caption=None)
     rows = pd.concat([gallery, benchmark.query.assign(role="query", modality=modality)], ignore_index=True)
     source = rows["person"].str.replace("/.*", "", regex=True)  # the set that a person was borrowed from

@@ -9,8 +9,10 @@ from jscatter.widget import JupyterScatter
 
 from unireid.data.simulation.people import COLOURS
 from unireid.views.explorer.embeddings import COLUMNS, EmbeddingSpace, Points
-from unireid.views.style import DISTINCT, GREY, MORE
+from unireid.views.style import GREY
 
+DISTINCT = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+MORE = ("#332288", "#882255", "#999933", "#AA4499", "#44AA99", "#DDCC77")
 HEIGHT, SCALE = 240, (-0.03, 1.03)
 AP = "query's AP"
 VIRIDIS = ["#443983", "#31688E", "#21918C", "#35B779", "#90D743"]

@@ -12,8 +12,8 @@ from unireid.data.benchmarks import Benchmark
 from unireid.utils.errors import MEBIBYTES, UserError
 from unireid.views.explorer import cards
 from unireid.views.explorer.embeddings import EmbeddingCache, Query, export
-from unireid.views.explorer.layout import FAITHFULNESS
 from unireid.views.explorer.plot import HEIGHT, Plot, colour_choices, colouring
+from unireid.views.layout import FAITHFULNESS
 
 LISTED = 30
 HINT = "Hover, click a point, or take the lasso from beside a plot. Small points are captions."
