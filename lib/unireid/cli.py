@@ -177,7 +177,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parameters(options: argparse.Namespace) -> Any:
-    from unireid.study.profiles import Parameters  # Imported here, so that `--help` does not wait for torch.
+    from unireid.study.parameters import (
+        Parameters,
+    )  # Imported here, so that `--help` does not wait for torch.
 
     if malformed := [change for change in options.set if "=" not in change]:
         raise UserError(f"--set takes KEY=VALUE, such as stage1.epochs=2, not {malformed[0]!r}.")
@@ -187,7 +189,7 @@ def _parameters(options: argparse.Namespace) -> Any:
 
 def _sweep(options: argparse.Namespace) -> int:
     from unireid.batch.sweep import sweep
-    from unireid.study.profiles import parse_value
+    from unireid.study.parameters import parse_value
 
     parameters, values = _parameters(options), dict[str, list[Any]]()
     for key, listed in (change.split("=", 1) for change in options.set):
@@ -198,7 +200,7 @@ def _sweep(options: argparse.Namespace) -> int:
 
 def _study(options: argparse.Namespace) -> int:
     from unireid.batch.runner import run_study
-    from unireid.study.profiles import parse_value
+    from unireid.study.parameters import parse_value
 
     parameters, changes = _parameters(options), (change.split("=", 1) for change in options.set)
     parameters = parameters.but(overrides={key: parse_value(value) for key, value in changes})

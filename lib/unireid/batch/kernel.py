@@ -1,99 +1,123 @@
-"""One kernel for all of a study's notebooks, since importing and compiling take longer than many of them."""
+"""papermill executes each notebook in a kernel of its own.
 
+Importing the libraries takes longer than many notebooks do. So on Linux each kernel is forked from a process
+that has imported them and has done nothing else.
+"""
+
+import multiprocessing
+import os
 import shutil
 import sys
-import tempfile
+import threading
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import matplotlib
 import nbformat
 import papermill
+import torch
 import zmq
+from ipykernel.kernelapp import launch_new_instance
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning import LocalProvisioner
 from jupyter_core.utils import run_sync
 from nbclient.exceptions import DeadKernelError
+from threadpoolctl import threadpool_limits
 
-from unireid.study.workspace import StudyFolder
-from unireid.utils.errors import NO_MEMORY, lacks_memory
+from unireid.study.parameters import NOTEBOOK_FILE
+from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory
 
-TIMEOUT = 60  # seconds
+PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+# UMAP starts threads when it is imported, and could then not be forked.
+PROCESSES.set_forkserver_preload([__name__, "unireid.study", "seaborn", "sklearn.manifold", "torch._dynamo"])
 
 
-class Kernel:
-    """After a failure, the next notebook gets a new one."""
-
-    def __init__(self) -> None:
-        self.manager = _Manager()
-
-    def execute(self, notebook: Path, folder: StudyFolder, parameters: dict[str, Any]) -> str | None:
-        """Leaves the executed notebook in `folder`, and returns what went wrong, if anything."""
-        with tempfile.TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template.
-            source, executed = (
-                shutil.copyfile(notebook, Path(scratch, "in.ipynb")),
-                Path(scratch, "out.ipynb"),
-            )
-            try:
-                failure = self._failure(source, executed, parameters)
-            finally:
-                if executed.exists():
-                    with folder.writing(notebook.name) as draft:
-                        shutil.copyfile(executed, draft)
-        if failure or not self.manager.forget():
-            self.close()
-        return failure and f"{notebook.name} {failure}"
-
-    def close(self) -> None:
-        self.manager.disconnect()
-        if self.manager.has_kernel:
-            run_sync(self.manager.shutdown_kernel)(now=True)
-        self.manager = _Manager()
-
-    def _failure(self, source: Path, executed: Path, parameters: dict[str, Any]) -> str | None:
-        # `coalesce_streams` keeps only the last state of each progress bar.
-        shown = {"progress_bar": False, "stderr_file": sys.stderr, "coalesce_streams": True}
+def execute(
+    notebook: Path, executed: Path, parameters: dict[str, Any], variables: dict[str, str], **options: Any
+) -> None:
+    """The kernel gets these environment variables, and papermill the options. A failure is a `UserError`."""
+    manager = _Manager(variables | {NOTEBOOK_FILE: notebook.name})
+    with TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template.
+        copy = shutil.copyfile(notebook, Path(scratch, "notebook.ipynb"))
         try:
-            papermill.execute_notebook(source, executed, parameters, km=self.manager, **shown)
+            papermill.execute_notebook(copy, copy, parameters, km=manager, progress_bar=False, **options)
         except papermill.PapermillExecutionError as error:
-            first_line, cause = error.source.strip().splitlines()[0], f"{error.ename}: {error.evalue}"
+            cause = f"{error.ename}: {error.evalue}"
             cause = NO_MEMORY if lacks_memory(RuntimeError(cause)) else cause
-            return f"failed in cell [{error.exec_count}], `{first_line}`: {cause}"
+            first_line = error.source.strip().splitlines()[0]
+            raise UserError(
+                f"{notebook.name} failed in cell [{error.exec_count}], `{first_line}`: {cause}"
+            ) from None
         except nbformat.reader.NotJSONError:
-            return "is no notebook. Delete it, and `unireid notebooks` copies it afresh."
+            copy.unlink()
+            raise UserError(
+                f"{notebook.name} is no notebook. `unireid notebooks` copies a missing one afresh."
+            ) from None
         except DeadKernelError:
-            return "failed: its kernel died, perhaps for lack of memory. Its executed copy shows where."
-        return None
+            raise UserError(f"{notebook.name} failed: its kernel died, perhaps for lack of memory.") from None
+        finally:
+            manager.close()
+            if copy.exists():
+                shutil.copyfile(copy, executed)
 
 
 class _Manager(AsyncKernelManager):
     """Starts this very interpreter, whichever kernels are registered."""
 
-    def __init__(self) -> None:
+    kernel_spec = KernelSpec(argv=["{connection_file}"], metadata={"supported_encryption": "curve"})
+
+    def __init__(self, variables: dict[str, str]) -> None:
         super().__init__(transport_encryption="auto" if zmq.has("curve") else "disabled")
+        spec = KernelSpec(env=variables)
+        self.provisioner = _Provisioner(kernel_spec=spec, parent=self)
         self._clients: list[Any] = []
 
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=command, language="python", metadata={"supported_encryption": "curve"})
-
     def client(self, **options: Any) -> Any:
-        """nbclient leaves open the channels to a kernel that it does not own."""
         self._clients.append(super().client(**options))
         return self._clients[-1]
 
-    def forget(self) -> bool:
-        """Clears the variables, and goes back to the study's working folder. Returns whether that worked."""
-        self.disconnect()
-        code = f"import os; os.chdir({str(Path.cwd())!a}); get_ipython().reset(); __import__('gc').collect()"
-        self._clients.append(client := self.blocking_client())
-        client.start_channels()
-        try:
-            client.wait_for_ready(TIMEOUT)
-            return client.execute(code, silent=True, reply=True, timeout=TIMEOUT)["content"]["status"] == "ok"
-        except (RuntimeError, TimeoutError):
-            return False
+    def close(self) -> None:
+        """nbclient leaves alone a kernel that it does not own."""
+        for client in self._clients:
+            client.stop_channels()
+        if self.has_kernel:
+            run_sync(self.shutdown_kernel)(now=True)
 
-    def disconnect(self) -> None:
-        while self._clients:
-            self._clients.pop().stop_channels()
+
+class _Provisioner(LocalProvisioner):
+    async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
+        self.process = _Process(target=_serve, args=(cmd[0], options["env"]))
+        self.process.start()
+        return self.connection_info
+
+
+class _Process(PROCESSES.Process):
+    """With the part of `Popen` that Jupyter uses."""
+
+    stdin = stdout = stderr = None
+    wait = PROCESSES.Process.join
+
+    def poll(self) -> int | None:
+        return self.exitcode
+
+    def send_signal(self, number: int) -> None:
+        if self.is_alive():
+            os.kill(self.pid, number)
+
+
+def _serve(connection_file: str, environment: dict[str, str]) -> None:
+    def end_with_study() -> None:
+        PROCESSES.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=end_with_study, daemon=True).start()
+    multiprocessing.set_start_method(None, force=True)
+    os.environ.clear()
+    os.environ.update(environment)
+    threads = int(environment.get("OMP_NUM_THREADS", torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    threadpool_limits(threads)
+    matplotlib.rcParams["backend"] = "module://matplotlib_inline.backend_inline"  # as in any kernel
+    launch_new_instance(["-f", connection_file], parent_handle=os.getppid())

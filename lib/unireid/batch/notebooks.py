@@ -31,7 +31,8 @@ def usual_folder() -> Path:
 
 def chosen_notebooks(only: Sequence[str], folder: Path | None = None) -> list[Path]:
     known: dict[str, Path] = {}
-    for file in _numbered(folder := folder or usual_folder()):
+    folder = folder or usual_folder()
+    for file in _numbered(folder):
         if known.setdefault(file.name[:2], file) != file:
             raise UserError(f"{known[file.name[:2]]} and {file.name} have one number. Rename one of them.")
     if not known:

@@ -1,6 +1,5 @@
 """One offline page: a summary, the scorecard, then each executed notebook without its code."""
 
-import base64
 from html import unescape
 from pathlib import Path
 from typing import Any
@@ -12,66 +11,94 @@ from latex2mathml.converter import convert
 from markupsafe import Markup
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 
-from unireid.batch.notebooks import NUMBERED
-from unireid.study import paper, scorecard
+from unireid.study import paper, verdicts
+from unireid.study.record import Record
 from unireid.study.workspace import Workspace
 from unireid.utils.digests import revision
 from unireid.views.display import as_html
+
+HIDDEN = {"notebook-only", "papermill-error-cell-tag"}  # the tags of cells that speak of code
 
 
 class _Prose(IPythonRenderer):
     """Formulas become MathML, which a browser draws with no script and no network."""
 
     def block_math(self, body: str) -> str:
-        return convert(body, display="block")
+        return f'<div class="exhibit">{convert(body, display="block")}</div>'
 
     def inline_math(self, body: str) -> str:
         return convert(body)
 
 
-def write_report(workspace: Workspace) -> Path:
-    card = scorecard.read(folder := workspace.folder.path)
+def scorecard_as_text(record: Record) -> str:
+    """For a terminal. The report has each row's arms, budgets and notes too."""
+    card = record.scorecard()
+    if card.empty:
+        return ""
+    table = verdicts.for_reading(card).drop(columns=["arms", "budgets", "by benchmark", "note"])
+    return f"\nScorecard\n{table.reset_index().to_string(index=False)}\n{record.caveats(card)}"
+
+
+def write_report(workspace: Workspace, record: Record) -> Path:
+    folder = workspace.folder
+    card = record.scorecard()
+    executed = [folder.path / name for name in folder.listing() if name.endswith(".ipynb")]
+    sections = [_section(file, record) for file in executed if file.exists()]
+    rows = verdicts.for_reading(card).reset_index().assign(notebook=card["notebook"], kind=card["verdict"])
     pages = jinja2.Environment(loader=jinja2.PackageLoader("unireid.batch", "."), autoescape=True)
-    rows = scorecard.for_reading(card).reset_index().assign(notebook=card["notebook"], kind=card["verdict"])
-    plots = sorted(folder.glob("figures/[0-9][0-9]_forgetting.png"))
     html = pages.get_template("report.html").render(
-        profile=folder.name,
+        profile=folder.path.name,
         revision=revision(),
-        title=paper.TITLE,
-        scope=scorecard.scope(workspace.profile.trial, workspace.source),
-        tally=card.loc[card["id"].map(scorecard.family_of) == "paper", "verdict"].value_counts().to_dict(),
-        claims=paper.CLAIMS,
-        forgetting=plots and base64.b64encode(plots[-1].read_bytes()).decode(),
+        paper=paper,
+        scope=workspace.scope,
+        tally=card.loc[card["family"] == "paper", "verdict"].value_counts().to_dict(),
+        leads=[part for section in sections for part in section["parts"] if part.get("role") == "lead"],
         scorecard=rows.to_dict("records"),
-        caveats=scorecard.caveats(card, folder),
+        caveats=record.caveats(card),
         sources=card["source"].unique().tolist() or [workspace.source],
-        sections=[_section(notebook, card) for notebook in sorted(folder.glob(NUMBERED))],
+        sections=sections,
     )
-    workspace.folder.write_text("report.html", html)
-    return folder / "report.html"
+    folder.write_text("report.html", html)
+    return folder.path / "report.html"
 
 
-def _section(file: Path, card: pd.DataFrame) -> dict[str, Any]:
-    """Prose, tables and figures. A cell tagged `notebook-only` speaks of code, and is left out."""
-    parts, title, failure = list[dict[str, str]](), file.stem, ""
+def _section(file: Path, record: Record) -> dict[str, Any]:
+    number = file.name[:2]
+    card = record.scorecard(number).query("notebook == @number")
+    section: dict[str, Any] = {"number": number, "title": file.stem, "parts": []}
     for cell in nbformat.read(file, as_version=4).cells:
-        tags = cell.metadata.get("tags", ())
+        outputs = cell.get("outputs", ())
         if cell.metadata.get("papermill", {}).get("status") == "running":
-            failure = "It was interrupted."
-        if cell.cell_type == "markdown" and not {"notebook-only", "papermill-error-cell-tag"} & set(tags):
-            title = cell.source.splitlines()[0][2:] if cell.source.startswith("# ") else title
-            parts.append({"html": Markup(MarkdownWithMath(_Prose(escape=False)).render(cell.source))})
-        for output in cell.get("outputs", ()):
-            data = output.get("data", {})
+            section["failure"] = "It was interrupted."
+        for output in outputs:
             if output.output_type == "error":
-                failure = f"Cell [{cell.execution_count}]: {output.ename}: {output.evalue}"
-            elif "image/png" in data:
-                alt = output.metadata.get("image/png", {}).get("alt", "")  # A notebook holds it escaped.
-                parts.append({"png": data["image/png"], "alt": unescape(alt)})
-            elif scorecard.PROVISIONAL in data.get("text/html", ""):
-                own = card[card["notebook"] == file.name[:2]]
-                table = as_html(scorecard.for_reading(own), "Verdicts.", ", ".join(own["source"].unique()))
-                parts.append({"html": Markup(table)})
-            elif "text/html" in data:
-                parts.append({"html": Markup(data["text/html"])})
-    return {"number": file.name[:2], "title": title, "parts": parts, "failure": failure}
+                section["failure"] = f"Cell [{cell.execution_count}]: {output.ename}: {output.evalue}"
+        if HIDDEN.intersection(cell.metadata.get("tags", ())):
+            continue
+        if cell.cell_type == "markdown":
+            if cell.source.startswith("# "):
+                section["title"] = cell.source.splitlines()[0].removeprefix("# ")
+            section["parts"].append(
+                {"html": Markup(MarkdownWithMath(_Prose(escape=False)).render(cell.source))}
+            )
+        section["parts"] += [_part(output, card) for output in outputs]
+    return section
+
+
+def _part(output: Any, card: pd.DataFrame) -> dict[str, Any]:
+    data = output.get("data", {})
+    metadata = output.get("metadata", {})
+    if output.get("name") == "stdout":
+        return {"text": output.text}
+    if "image/png" in data:
+        alt = unescape(metadata.get("image/png", {}).get("alt", ""))  # A notebook holds it escaped.
+        return {"png": data["image/png"], "alt": alt, "role": metadata.get("role")}
+    if metadata.get("role") == "verdicts":  # as they stand after all notebooks
+        return {
+            "html": Markup(
+                as_html(verdicts.for_reading(card), "Verdicts.", ", ".join(card["source"].unique()))
+            )
+        }
+    if "text/html" in data:
+        return {"html": Markup(data["text/html"])}
+    return {"text": data.get("text/plain") if output.output_type == "execute_result" else ""}

@@ -1,111 +1,90 @@
-"""`Study`, the notebooks' front. It writes arms from the profile, and hands all other work to its parts."""
+"""`Study`, the notebooks' front. It hands all work to the parts of this package."""
 
+import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import cloudpickle
 import pandas as pd
 import torch
 
 from unireid.data.catalog import NO_VALIDATION
+from unireid.evaluation import serving_costs
 from unireid.models.model import ReidModel, Task
-from unireid.models.official import OFFICIAL_SIZE, official_spec
-from unireid.models.pretrained import PRETRAINED
-from unireid.models.specs import HeadSpec, ModelSpec
-from unireid.study import explorable, paper, scorecard, tables
-from unireid.study.planning import LARGE, TARGET, Arms, NotRun, Plan, plain_name
-from unireid.study.profiles import Parameters
-from unireid.study.results import Composed, Results, record
-from unireid.study.runs import Run, RunCache
+from unireid.study import explorable, paper, tables, verdicts
+from unireid.study.cache import WEIGHTS, RunCache
+from unireid.study.collect import Composed, collect, question_of
+from unireid.study.designs import Designs
+from unireid.study.parameters import PLAN_FILE, Parameters, notebook_number
+from unireid.study.planning import Arms, NotRun, Plan, cost, plain_name
+from unireid.study.record import Record, remove_outdated_views, write_views
+from unireid.study.results import Question, Results
+from unireid.study.runs import SCORING_CODE, Run, records_in
 from unireid.study.scheduler import schedule
-from unireid.study.scores import benchmarks_of, scores_of
-from unireid.study.verdicts import Claim, judge
+from unireid.study.scores import benchmarks_of, score_of
+from unireid.study.statistics import Claim
 from unireid.study.workspace import Workspace
-from unireid.training.arms import Arm, Joint, Stage1, Stage2
-from unireid.utils.digests import file_digest
+from unireid.training.arms import Arm
+from unireid.utils.digests import digest, file_digest
 from unireid.utils.errors import UserError
-from unireid.utils.files import write_csv
+from unireid.utils.files import read_json, write_csv, write_json
 from unireid.views import display
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from unireid.views.explorer import Explorer
 
 
-class Study:
-    """`Study("02", profile="demo", seeds=[0, 1])`. The keywords are a notebook's parameters."""
+class Study(Designs):
+    """`Study("mine", profile="demo", seeds=[0, 1])`. The keywords are a notebook's parameters."""
 
     def __init__(self, notebook: str, **parameters: Any) -> None:
-        self.notebook, self.parameters = plain_name(notebook), Parameters.parse(parameters, "parameters")
-        self.workspace = workspace = Workspace(self.parameters)
-        self.profile, self.data, self.source = workspace.profile, workspace.data, workspace.source
-        self.folder, self.runs = workspace.folder.path, RunCache(workspace)
+        if PLAN_FILE in os.environ:
+            parameters["plan_only"] = True
+        self.notebook = plain_name(notebook)
+        self.parameters = Parameters.parse(parameters, "parameters")
+        self.workspace = Workspace(self.parameters)
+        self.profile = self.workspace.profile
+        self.data = self.workspace.data
+        self.source = self.workspace.source
+        self.folder = self.workspace.folder.path
+        self.runs = RunCache(self.workspace)
+        self._question = Question(notebook=self.notebook)  # all that this notebook has asked so far
+        self._card = verdicts.scorecard([])
 
     @classmethod
     def from_notebook(cls, notebook: str, namespace: Mapping[str, Any]) -> Self:
-        """Takes the parameters from the notebook's `globals()`, and refuses a mistyped one."""
+        """Takes the parameters from `globals()`. The number in the file's name wins, so a copy is its own."""
+        if notebook.isdecimal():
+            notebook = notebook_number() or notebook
         return cls(notebook, **dict(Parameters.of_notebook(namespace)))
 
-    @property
-    def fingerprint(self) -> str:
-        return self.profile.fingerprint
+    # Planning
 
-    # Writing arms
-
-    def stage1(self, **changes: Any) -> Stage1:
-        """ReText. Without a large captioned set, it takes the targets' training captions."""
-        roles = self.profile.data
-        data = {"multi_camera": roles.multi_camera, "captioned": roles.captioned or roles.t2i}
-        image = self.profile.image.but(**self.profile.stage1_image)
-        return Stage1.parse({**dict(self.profile.stage1), "image": image, **data}).but(**changes)
-
-    def dynamix(self, **changes: Any) -> Stage1:
-        """Stage 1 without text. If there is no single-camera set, it takes ReText's pictures."""
-        pictures = self.profile.data.single_camera or self.stage1().captioned
-        return self.stage1(captioned=(), single_camera=pictures).but(**changes)
-
-    def stage2(self, start: Stage1 | Stage2 | None = None, target: str = TARGET, **changes: Any) -> Stage2:
-        """RDE on each target in turn, or on the one that is named. It is frozen unless `frozen=False`."""
-        profile, factor = self.profile, 1 if start else self.profile.unstarted_factor
-        recipe = profile.stage2.but(**profile.pretraining) if target == LARGE else profile.stage2
-        fields: dict[str, Any] = {"image": (start or profile).image, "start": start, "target": target}
-        if isinstance(start, Stage2):
-            fields |= {"text": start.text, "heads": start.heads}
-        is_official = profile.data.official_stage2 and target in (TARGET, *profile.data.t2i)
-        shared = (target,) if is_official else ()
-        return Stage2.parse({**dict(recipe.lengthened(factor)), **fields, "keep_shared": shared}).but(
-            **changes
+    def plan(self, arms: Arms, *claims: Claim) -> None:
+        """List the arms and their cost. With `plan_only`, list the runs too, and end the notebook here."""
+        if PLAN_FILE in os.environ:
+            Path(os.environ[PLAN_FILE]).write_bytes(cloudpickle.dumps((dict(arms), claims)))
+            raise SystemExit(0)  # papermill's way to end a notebook early
+        plan = Plan(self.runs, arms)
+        described = {name: str(arm) for name, arm in arms.items()}
+        described |= {name: f"Not run: {reason}" for name, reason in plan.not_run.items()}
+        display.table(
+            pd.Series(described, name="training").rename_axis("arm").to_frame(), "The arms.", self.source
         )
+        table = plan.table()
+        print(cost(table))
+        if self.parameters.plan_only:
+            print(table.round().to_string(index=False), *self.workspace.missing.values(), sep="\n")
+            raise SystemExit(0)
 
-    def joint(self, first: Stage1, **changes: Any) -> Joint:
-        """`first`, and the stage 2 that would have followed it, at once on one trained encoder."""
-        second = self.stage2(first, frozen=False, **changes).but(start=None)
-        return Joint(first=first, second=second, weight=self.profile.joint_weight)
-
-    def imported(self, file: str | Path, target: str, size: tuple[int, int] = OFFICIAL_SIZE) -> Stage2:
-        """An official RDE or IRRA checkpoint, trained on the whole of `target`: an arm, or a start."""
-        spec = official_spec(file := Path(file).expanduser().absolute(), size)
-        fields = {"image": spec.image, "text": spec.text, "heads": spec.heads, "frozen": False}
-        source = {"file": file, "sha256": file_digest(file)}
-        return Stage2.parse(fields | {"imported": source, "target": target, "keep_shared": [target]})
-
-    def zero_shot(self) -> dict[str, Stage2]:
-        """An arm for each of the profile's `zero_shot` models, which is scored with no training."""
-        own = ModelSpec(image=self.profile.image, text=self.profile.stage2.text, heads=HeadSpec(token_dim=0))
-        untrained = {"imported": {}, "target": "", "frozen": False}
-        blocks = {
-            "own": self.profile.stage2.model_dump(include={"image_blocks", "text_blocks"})
-        }  # for the cache
-        return {
-            f"zero_shot_{name}".removesuffix("_own"): Stage2.parse(
-                PRETRAINED.get(name, own).model_dump(exclude={"simulated"}) | untrained | blocks.get(name, {})
-            )
-            for name in self.profile.zero_shot
-        }
+    def not_run(self, arms: Arms) -> dict[str, str]:
+        """Those of the arms that this profile cannot train, each with the reason."""
+        return Plan(self.runs, arms).not_run
 
     def or_checkpoints(self, arms: Arms) -> Arms:
         """If the profile lists checkpoints: those, and of `arms` only the ones that need no training."""
@@ -124,55 +103,77 @@ class Study:
 
     # Training and scoring
 
-    def plan(self, arms: Arms) -> None:
-        """List the arms and their cost. With `plan_only`, list the runs too, and end the notebook here."""
-        table = (plan := Plan(self.runs, arms)).table()
-        display.table(tables.arms(plan), "The arms.", self.source)
-        print(tables.cost(table))
-        if self.parameters.plan_only:
-            print(table.round().to_string(index=False), *self.workspace.missing.values(), sep="\n")
-            raise SystemExit(0)  # papermill's way to end a notebook early
-
     def train(self, arm: Arm | NotRun, seed: int | None = None) -> Run:
         """The finished run of this arm for the first target, and by default the first seed."""
         plan = self._ready({"arm": arm}, "This arm cannot run:")
-        return self.runs.train(plan.instances(plan.arms["arm"], plan.seeds[0] if seed is None else seed)[0])
+        return self.runs.train(plan.runs_of("arm", plan.seeds[0] if seed is None else seed)[0].arm)
 
     def trained(self, arms: Arms, *names: str) -> dict[str, Run]:
         """`train` for each arm that can run, or for those of them that are named."""
         plan = self._ready({name: arms[name] for name in names or arms})
-        return {name: self.runs.train(plan.runs_of(name, plan.seeds[0])[0].arm) for name in plan.arms}
+        return {name: self.train(arm) for name, arm in plan.arms.items()}
 
     def models(self, arms: Arms, *names: str) -> dict[str, ReidModel]:
         return {name: run.model for name, run in self.trained(arms, *names).items()}
 
+    def curves(self, arms: Arms) -> pd.DataFrame:
+        """The first seed's validation scores during training, for the arms that have `watches`."""
+        return tables.curves({name: run for name, run in self.trained(arms).items() if run.record["before"]})
+
     def validated(self, arms: Arms) -> pd.DataFrame:
-        """Train what is not cached. By seed and arm, each task's mAP on the validation people."""
-        if lack := self.lacks_validation:
-            raise UserError(f"Cannot validate: {lack.reason}")
-        return tables.validated(self._finished(arms, "val"))
+        """Train what is not scored. By seed and arm, each task's mAP on the validation people."""
+        if self.lacks_validation:
+            raise UserError(f"Cannot validate: {NO_VALIDATION}")
+        rows = [
+            {"seed": seed, "arm": each.arm, "task": each.benchmark.task, "map": each.score["map"]}
+            for seed, scores in collect(self._scored(arms, "val"), "val").items()
+            for each in scores
+        ]
+        return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
 
     def validation(self, run: Run) -> pd.DataFrame:
         """The scores to choose settings by."""
-        return tables.by_head({each: scores_of(run, each) for each in benchmarks_of(run, self.data, "val")})
+        return tables.by_head(
+            [score_of(self.runs, run, each) for each in benchmarks_of(run, self.data, "val")]
+        )
 
     def run(self, arms: Arms, composed: Composed | None = None) -> Results:
-        """Train what is not cached, for every seed and target, and write the test scores to `results.csv`.
+        """Train what is not scored, for every seed and target, and give the test scores of all stored seeds.
 
         A `composed` arm takes its I2I rows from one of `arms`, and its T2I rows from another.
         """
-        return record(self._finished(arms, "test"), self.notebook, composed or {})
+        question = question_of(self._scored(arms, "test"), self.notebook, composed or {})
+        self._store(question)
+        return Results(question, Record(self.folder).score)
+
+    def costs(self, systems: Mapping[str, Sequence[Run]], count: int) -> pd.DataFrame:
+        """What each system takes to index so many images. Like a score, that is measured once."""
+        weights = [(name, [run.fingerprint for run in runs]) for name, runs in systems.items()]
+        file = (
+            self.folder
+            / f"scores/costs-{digest([weights, count, str(self.workspace.device), SCORING_CODE])}.json"
+        )
+        with suppress(UserError):
+            return pd.DataFrame.from_dict(read_json(file, "scores"), "tight")
+        models = {name: [run.model for run in runs] for name, runs in systems.items()}
+        costs = serving_costs(models, self.data.benchmarks["test"][-1].gallery["path"][:count])
+        write_json(file, "scores", costs.to_dict("tight"))
+        return costs
 
     def before_stage2(self, run: Run) -> ReidModel:
-        """The encoder that `run` started from, with a text tower and heads that have not been trained."""
+        """The encoder that `run` started from, with a text encoder and heads that have not been trained."""
         if not run.start:
             raise UserError("Only a stage-2 run that starts from another run has a model before it.")
         torch.manual_seed(run.arm.seed)
         return ReidModel(run.model.spec, run.start.model.image).to(run.device)
 
     def export(self, run: Run, name: str = "") -> Path:
-        """Copy the run's model to `model/` or `model_NAME/`, with the list of those it was trained on."""
-        with self.workspace.folder.writing(name := f"model_{plain_name(name)}" if name else "model") as draft:
+        """Copy the run's model to `model/` or `model_NAME/`. The last copy of another model is kept."""
+        name = f"model_{plain_name(name)}" if name else "model"
+        earlier = self.folder / name / Path(WEIGHTS).name
+        cached = {record["weights"] for record in records_in(self.runs.folder).values()}
+        is_last_copy = earlier.exists() and file_digest(earlier) not in cached
+        with self.workspace.folder.writing(name, is_view=False, keep_old=is_last_copy) as draft:
             shutil.copytree(run.folder / "model", draft)
             write_csv(run.trained_on[["stage", "dataset", "example"]], draft / "trained_on.csv")
         return self.folder / name
@@ -181,15 +182,63 @@ class Study:
         if self.parameters.plan_only:
             self.plan(arms)
         self.data.refresh()
-        if not (plan := Plan(self.runs, arms)).arms and refusal:
+        plan = Plan(self.runs, arms)
+        if refusal and not plan.arms:
             raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values() or ["there are none."])]))
         return plan
 
-    def _finished(self, arms: Arms, split: str) -> Plan:
+    def _scored(self, arms: Arms, split: str) -> Plan:
         plan = self._ready(arms, "None of these arms can run:")
-        if error := next(filter(None, schedule(self.runs, plan.jobs, split)), None):
-            raise error
+        remove_outdated_views(self.workspace)
+        scored = collect(plan, split)
+        seeds = [seed for seed in plan.seeds if seed not in scored]
+        for error in schedule(self.runs, Plan(self.runs, arms, seeds).jobs, split):
+            if error:
+                raise error
+        for run in (run for seed in seeds for name in plan.arms for run in plan.runs_of(name, seed)):
+            for benchmark in benchmarks_of(run, self.data, split):
+                score_of(self.runs, run, benchmark)
         return plan
+
+    def _store(self, question: Question, **stated: Any) -> Record:
+        """Adds these arms to the notebook's, and brings the study's tables up to date."""
+        folder = self.workspace.folder
+        name = f"questions/{self.notebook}.json"
+        question = self._question.joined(question)
+        with suppress(UserError):  # Until the notebook states them anew, its claims about these arms stand.
+            stored = Question.parse(read_json(self.folder / name, "results"))
+            if stored.arms == question.arms:
+                question = question.but(claims=stored.claims, caution=question.caution or stored.caution)
+        self._question = question.but(**stated)
+        with folder.writing(name, is_view=False) as draft:
+            write_json(draft, "results", self._question.model_dump())
+        return write_views(self.workspace, self.notebook)
+
+    # Judging
+
+    def judge(self, results: Results, *claims: Claim) -> None:
+        """Show the verdicts. They are corrected together with those of the other notebooks."""
+        for claim in claims:
+            verdicts.judge(claim, results)  # A claim about unknown arms is refused before it is stored.
+        record = self._store(results.question, claims=claims)
+        self._card = record.scorecard(first=self.notebook).query("notebook == @self.notebook")
+        caption = f"{record.caveats(self._card)} The correction can change as other notebooks finish."
+        display.table(verdicts.for_reading(self._card), caption, self.source, role="verdicts")
+
+    def caution(self, sentence: str) -> None:
+        """Say this beside every verdict of the study."""
+        self._question = self._question.but(caution=sentence)
+        if self._question.rows:
+            self._store(self._question)
+
+    def verdict(self, id: str, task: str = "", about: str = "") -> verdicts.Verdict:
+        """One that this notebook has judged. `task`, and words that its claim holds, tell equal ids apart."""
+        return verdicts.Verdict.find(self._card, id, task, about)
+
+    def conclude(self, *findings: object, limit: str) -> None:
+        """Show what the notebook found, a paragraph for each, and then what limits that."""
+        limits = f"The limit. {limit} {self.workspace.scope} {verdicts.limits(self._card)}"
+        display.paragraphs([*map(str, filter(None, findings)), limits.strip()])
 
     # Showing
 
@@ -200,25 +249,35 @@ class Study:
 
     def show(
         self,
-        exhibit: "Figure | pd.DataFrame",
+        exhibit: Any,
         name: str,
         caption: str,
         *,
         source: str | None = None,
         spread: pd.DataFrame | None = None,
+        lead: bool = False,
     ) -> None:
-        """Display a figure or a table, and save it under `figures/` or `tables/`.
+        """Display a table or a figure, and save it under `tables/` or `figures/`.
 
         `spread` says that the table holds scores, and gives what stands after their ± in LaTeX.
+        `lead` puts the figure at the top of the report.
         """
-        stem, source = f"{self.notebook}_{plain_name(name)}", source or self.source
-        if not self.parameters.plan_only:
-            display.show(exhibit, stem, caption, source, self.workspace.folder.writing, spread)
+        stem = f"{self.notebook}_{plain_name(name)}"
+        source = source or self.source
+        writing = self.workspace.folder.writing
+        if self.parameters.plan_only:
+            return
+        if isinstance(exhibit, pd.DataFrame):
+            display.save_table(exhibit, stem, caption, source, writing, spread)
+            display.table(exhibit, caption, source, role=name)
+        else:
+            display.figure(exhibit, stem, caption, source, writing, role="lead" if lead else name)
 
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""
         self.show(tables.scores(results), "scores", tables.about(results), spread=tables.spread(results))
-        if table and not (rows := paper.table(table, [*results.arms, *results.not_run])).empty:
+        rows = paper.table(table or 0, [*results.arms, *results.not_run])
+        if not rows.empty:
             self.show(
                 rows,
                 f"paper_table{table}",
@@ -227,24 +286,6 @@ class Study:
                 spread=rows[[]],
             )
 
-    def judge(self, results: Results, *claims: Claim) -> None:
-        """Compute the verdicts, and write them to `tables/scorecard.csv`."""
-        rows = [judge(claim, results, paper.averages()) | {"source": self.source} for claim in claims]
-        card = scorecard.update(self.workspace.folder, self.notebook, rows)
-        caption = f"{scorecard.caveats(card, self.folder)} {scorecard.PROVISIONAL}"
-        display.table(scorecard.for_reading(card), caption, self.source)
-
-    def verdict(self, id: str, task: str = "", about: str = "") -> scorecard.Verdict:
-        """One that this notebook has judged. `task`, and words that its claim holds, tell equal ids apart."""
-        return scorecard.verdict(self.folder, self.notebook, id, task, about)
-
-    def conclude(self, *findings: object, limit: str) -> None:
-        """Show what the notebook found, a paragraph for each, and then what limits that."""
-        card = scorecard.read(self.folder).query("notebook == @self.notebook")
-        limits = ["The limit.", limit, scorecard.scope(self.profile.trial, self.source)]
-        limits += [scorecard.dagger_note(card), scorecard.seeds_note(card)]
-        display.paragraphs([*map(str, filter(None, findings)), " ".join(filter(None, limits))])
-
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None
     ) -> "Explorer | None":
@@ -252,20 +293,20 @@ class Study:
 
         It opens on the arms named `first`, or else on others. Headless, a static figure stands in.
         """
-        from unireid.views.explorer import EmbeddingCache, Explorer  # slow to import
-
         if self.parameters.plan_only:
             self.plan({})
+        from unireid.views.explorer import EmbeddingCache, Explorer  # slow to import
+
         models = explorable.saved_models(self.runs, self.notebook, arms)
-        choices = dict.fromkeys([*(arms or ()), *(model.arm for model in models.values() if model.arm)])
-        # Notebook 09 asks for arms of the paper, which may not have been trained yet.
-        known = [*choices, *(paper.averages().index if arms is None else ())]
-        if unknown := ", ".join(name for name in first if name not in known):
-            raise UserError(f"There is no arm {unknown}. Choose from: {', '.join(choices) or 'none yet'}.")
+        choices = dict.fromkeys([*(arms or ()), *(model.arm for model in models.values())])
+        known = [*choices, *paper.arms()] if arms is None else choices  # They may not be trained yet.
+        for name in first:
+            if name not in known:
+                raise UserError(f"There is no arm {name}. Choose from: {', '.join(choices) or 'none yet'}.")
         if not models:
             given = {name: getattr(self.parameters, name) for name in ("profile", "data_root", "out")}
-            options = (f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)
-            command = shlex.join(["unireid", "study", *options, "--only", "00"])
+            options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
+            command = shlex.join(["unireid", "study", *options])
             display.paragraphs([f"{self.folder} holds no finished run to explore. First run: {command}"])
             return None
         chosen = self.data.benchmark(task if self.profile.data.t2i else "i2i", benchmark)

@@ -1,7 +1,7 @@
 """From named arms to the runs that they need: which can run, which are cached, and what the rest cost."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -13,9 +13,11 @@ import torch
 from unireid.data.catalog import NO_CAPTIONS
 from unireid.models.specs import ImageSpec
 from unireid.models.towers import ImageTower
-from unireid.study.runs import TRAINING_CODE, Run, RunCache
+from unireid.study.cache import RunCache
+from unireid.study.runs import TRAINING_CODE, Run, records_in
 from unireid.training.arms import Arm, stages
 from unireid.utils.devices import Precision, autocast, best_seconds
+from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 
 TARGET = "<target>"  # each T2I benchmark in turn
@@ -44,18 +46,23 @@ class Job(NamedTuple):
 
 
 class Plan:
-    def __init__(self, runs: RunCache, arms: Arms, seeds: tuple[int, ...] | None = None) -> None:
-        self.runs, self.workspace, self.given = runs, runs.workspace, arms
-        self.seeds = list(dict.fromkeys(seeds or self.workspace.parameters.seeds))
+    def __init__(self, runs: RunCache, arms: Arms, seeds: Sequence[int] | None = None) -> None:
+        self.runs = runs
+        self.workspace = runs.workspace
+        self.seeds = list(dict.fromkeys(self.workspace.parameters.seeds if seeds is None else seeds))
         self.arms: dict[str, Arm] = {}  # those that can run
         self.not_run: dict[str, str] = {}  # the others, each with the reason
-        for name, arm in arms.items():
+        for name, arm in zip(map(plain_name, arms), arms.values(), strict=True):
             if isinstance(arm, NotRun):
-                self.not_run[plain_name(name)] = arm.reason
+                self.not_run[name] = arm.reason
             elif reason := self._obstacle(name, arm):
-                self.not_run[plain_name(name)] = reason
+                self.not_run[name] = reason
             else:
-                self.arms[plain_name(name)] = arm
+                self.arms[name] = arm
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {name: digest(arm.model_dump(mode="json")) for name, arm in self.arms.items()}
 
     def instances(self, arm: Arm, seed: int) -> list[Arm]:
         """The arm for each of its targets, with this seed."""
@@ -84,27 +91,36 @@ class Plan:
 
     @cached_property
     def jobs(self) -> list[Job]:
-        arms = (
-            [] if self.workspace.missing else [arm for arm in self.needed if not self.runs[arm].is_finished]
-        )
-        factor, scoring = slowness(self.runs) if arms else 1, self.workspace.profile.pace.photo_scores
-        seconds = (self.runs.estimate(arm) + scoring * (not arm.keeps_encoder) for arm in arms)
-        return [Job(arm, self.needed[arm], factor * each) for arm, each in zip(arms, seconds, strict=True)]
+        if self.workspace.missing:
+            return []
+        arms = [arm for arm in self.needed if not self.runs[arm].is_finished]
+        factor = slowness(self.runs) if arms else 1
+        jobs = []
+        for arm in arms:
+            scoring = 0 if arm.keeps_encoder else self.workspace.profile.pace.photo_scores
+            jobs.append(Job(arm, self.needed[arm], factor * (self.runs.estimate(arm) + scoring)))
+        return jobs
 
     def table(self) -> pd.DataFrame:
         """A row for each run: whether it is cached, and what it would cost."""
-        seconds, missing = {job.arm: job.seconds for job in self.jobs}, self.workspace.missing
+        seconds = {job.arm: job.seconds for job in self.jobs}
         rows = []
         for arm, name in self.needed.items():
-            state = "data missing" if missing else "to train" if arm in seconds else "cached"
-            run, cost = ("", None) if missing else (self.runs[arm].folder.name, seconds.get(arm, 0.0))
-            rows.append((name, arm.seed, arm.kind, arm.target, run, state, cost))
+            state: list[object] = ["", "data missing", None]
+            if not self.workspace.missing:
+                state = [
+                    self.runs[arm].folder.name,
+                    "to train" if arm in seconds else "cached",
+                    seconds.get(arm, 0),
+                ]
+            rows.append([name, arm.seed, arm.kind, arm.target, *state])
         table = pd.DataFrame(rows, columns=["arm", "seed", "stage", "target", "run", "state", "seconds"])
         return table.astype({"seconds": float})
 
     def _obstacle(self, name: str, arm: Arm) -> str:
-        profile, names = self.workspace.profile, _datasets(arm)
-        if any(fnmatchcase(str(name), pattern) for pattern in profile.left_out):
+        profile = self.workspace.profile
+        names = _datasets(arm)
+        if any(fnmatchcase(name, pattern) for pattern in profile.left_out):
             return f"the {profile.name} profile lists it under `left_out`."
         if (arm.kind != "stage1" or TARGET in names) and not profile.data.t2i:
             return NO_CAPTIONS
@@ -125,10 +141,11 @@ def plain_name(name: str) -> str:
 
 def slowness(runs: RunCache) -> float:
     """This machine against the profile's pace: by its finished runs, or else by a short trial."""
-    profile, device = runs.workspace.profile, runs.workspace.device
+    profile = runs.workspace.profile
+    device = runs.workspace.device
     records = [
         record
-        for record in runs.records()
+        for record in records_in(runs.folder).values()
         if record["code"] == TRAINING_CODE and not (record["resumed"] or record["arm"].get("imported"))
     ]
     if estimated := sum(record["estimate"] for record in records):
@@ -140,7 +157,7 @@ def slowness(runs: RunCache) -> float:
 
 @cache
 def yardstick(spec: ImageSpec, precision: Precision, device: torch.device) -> float:
-    """Seconds for the image tower to go forward and back over 64 pictures. A slow one is timed on fewer."""
+    """Seconds for the image encoder to go forward and back over 64 images. A slow one is timed on fewer."""
 
     def step() -> None:
         with autocast(device, precision):
@@ -150,10 +167,25 @@ def yardstick(spec: ImageSpec, precision: Precision, device: torch.device) -> fl
         tower = ImageTower(spec.but(pretrained=False)).to(device)
         for count in (4, 16, 64):
             pixels = torch.rand(count, *spec.size, 3, device=device).permute(0, 3, 1, 2)
-            if (seconds := best_seconds({"step": step}, 3, device)["step"]) > 0.2:
+            seconds = best_seconds({"step": step}, 3, device)["step"]
+            if seconds > 0.2:
                 break
     return seconds * 64 / count
 
 
 def _datasets(arm: Arm) -> set[str]:
     return {name for stage in stages(arm) for name in stage.datasets}
+
+
+def cost(table: pd.DataFrame) -> str:
+    """A plan's table in one line."""
+    counts = table["state"].replace({"shared": "from an earlier notebook"}).value_counts()
+    states = ", ".join(f"{count} {state}" for state, count in counts.items()) or "none"
+    seconds = table["seconds"].sum()
+    return f"Runs: {states}. About {duration(seconds)}." if seconds else f"Runs: {states}."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:.0f} h"

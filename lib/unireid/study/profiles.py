@@ -1,20 +1,10 @@
-"""What a study is asked for: a profile with its data, models and schedules, and a notebook's parameters."""
+"""A profile: the data, the models and the schedules of a study."""
 
-import ast
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import unquote
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from unireid.data.roles import Roles
 from unireid.data.simulation import World
@@ -29,19 +19,6 @@ from unireid.utils.files import PACKAGE
 from unireid.utils.settings import SETTINGS_DEPTH, Settings, merged, parse_settings
 
 BUILT_IN = PACKAGE / "profiles"
-NO_BEARING = [
-    "name",
-    "about",
-    "searched",
-    "pace",
-    "workers",
-    "compile",
-    "gradient_checkpointing",
-    "side_by_side",
-    "run_gib",
-    "every_gpu",
-    "needs_gpu",
-]  # on scores
 
 
 class Pace(Settings):
@@ -64,7 +41,7 @@ class Pace(Settings):
         if stage.imported:
             return self.imported
         step = self.frozen_step if stage.can_cache else self.trained_step
-        # A custom objective may do anything. Notebook 08's do about half a step more.
+        # A custom objective may do anything. Most do about half a step more.
         factor = 1.5 if stage.objective else 1
         return stage.epochs * steps_per_epoch(stage, pairs) * step * factor
 
@@ -75,9 +52,23 @@ class Checkpoint(Settings):
     size: tuple[PositiveInt, PositiveInt] = OFFICIAL_SIZE
 
 
-class Profile(Settings):
+class Incidentals(Settings):
+    """The part of a profile that has no bearing on any score."""
+
     name: Annotated[str, Field(pattern=r"^\w[\w. -]*$")]  # the study's folder
     about: str = ""
+    searched: bool = False  # whether its settings are the winners of scripts/tune.py; verdicts say so if not
+    pace: Pace = Pace()
+    workers: NonNegativeInt = 0  # loader processes for each training process, as far as there are cores
+    compile: bool = False  # torch.compile on the image encoders
+    gradient_checkpointing: bool = False  # saves a transformer's memory, for a third more computing
+    side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
+    run_gib: PositiveFloat = 2  # the memory that each of those needs
+    every_gpu: bool = False  # train each run on all the GPUs of this machine
+    needs_gpu: bool = False  # `--device auto` never falls back on the CPU
+
+
+class Profile(Incidentals):
     data: Roles
     world: World | None = None
     image: ImageSpec
@@ -87,21 +78,11 @@ class Profile(Settings):
     pretraining: dict[str, Any] = {}  # changes to `stage2` where it runs on the large captioned set
     unstarted_factor: PositiveInt = 1  # on the epochs of a stage 2 with no start; above 1, budgets differ
     joint_weight: PositiveFloat = 1.0  # on stage 2's losses, where both stages train at once
-    map_checks: tuple[str, ...] = ()  # captioned sets for notebook 08, the first on stage 1's own cameras
-    trial: bool = False  # It only tries the code, so the lab is cut short and the report says so.
-    searched: bool = False  # whether its settings are the winners of scripts/tune.py; verdicts say so if not
+    map_checks: tuple[str, ...] = ()  # further targets, the first on stage 1's own cameras
+    trial: bool = False  # It only tries the code, so notebooks cut their work short.
     left_out: tuple[str, ...] = ()  # arms that would take too long, by name; * stands for any letters
-    checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm, for notebook 01
-    zero_shot: tuple[Literal["own", "clip", "siglip"], ...] = ()  # for notebook 07; "own" is its own towers
-    # These change how fast a run goes, and are no part of its hash.
-    pace: Pace = Pace()
-    workers: NonNegativeInt = 0  # loader processes for each training process, as far as there are cores
-    compile: bool = False  # torch.compile on the image towers
-    gradient_checkpointing: bool = False  # saves a transformer's memory, for a third more computing
-    side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
-    run_gib: PositiveFloat = 2  # the memory that each of those needs
-    every_gpu: bool = False  # train each run on all the GPUs of this machine
-    needs_gpu: bool = False  # `--device auto` never falls back on the CPU
+    checkpoints: dict[str, Checkpoint] = {}  # other people's models by arm
+    zero_shot: tuple[Literal["own", "clip", "siglip"], ...] = ()  # "own" is the profile's own encoders
 
     @model_validator(mode="after")
     def _valid_changes(self) -> Self:
@@ -113,17 +94,19 @@ class Profile(Settings):
     def fingerprint(self) -> str:
         """Changes with whatever can change a score, the data's content aside."""
         places = {"data": {"own": {"__all__": {"path"}}}, "checkpoints": {"__all__": {"file"}}}
-        fields = self.model_dump(mode="json", exclude=dict.fromkeys(NO_BEARING, True) | places)  # type: ignore[arg-type]
-        towers = [self.image.but(**self.stage1_image), self.image, self.stage1.text, self.stage2.text]
+        ignored: Any = dict.fromkeys(Incidentals.model_fields, True) | places
+        fields = self.model_dump(mode="json", exclude=ignored)
+        encoders = [self.image.but(**self.stage1_image), self.image, self.stage1.text, self.stage2.text]
         files = [each.file.expanduser() for each in self.checkpoints.values()]
-        return digest([fields, list(map(local_weights, towers)), list(map(path_digest, files))])
+        return digest([fields, list(map(local_weights, encoders)), list(map(path_digest, files))])
 
 
-def local_weights(tower: TowerSpec) -> list[str]:
+def local_weights(encoder: TowerSpec) -> list[str]:
     """Digests of the pretrained weights, where they come from a file or a folder of the user's."""
-    is_folder = getattr(tower, "library", None) == "transformers"
-    places = [Path(place) for place in (is_folder and tower.name, tower.pretrained) if isinstance(place, str)]
-    return [path_digest(place) for place in places if place.exists()]
+    places = [encoder.pretrained]
+    if getattr(encoder, "library", None) == "transformers":
+        places.append(encoder.name)
+    return [path_digest(Path(place)) for place in places if isinstance(place, str) and Path(place).exists()]
 
 
 def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None = None) -> Profile:
@@ -135,7 +118,7 @@ def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None =
     for key, value in (overrides or {}).items():
         for part in reversed(str(key).split(".", SETTINGS_DEPTH)):
             value = {part: value}
-        fields = merged(fields, _with_towers(value))
+        fields = merged(fields, _with_encoders(value))
     return Profile.parse(fields, f"profile {profile.name}")
 
 
@@ -149,23 +132,25 @@ def _fields(name: str, beside: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
     if len(seen) > SETTINGS_DEPTH:
         raise UserError(f"{seen[0]} is past the limit of {SETTINGS_DEPTH} profiles that extend one another.")
     require_size(file, "profile")
-    if not isinstance(fields := parse_settings(file.read_bytes(), str(file)), dict):
+    fields = parse_settings(file.read_bytes(), str(file))
+    if not isinstance(fields, dict):
         raise UserError(f"{file} must hold settings, such as 'extends: laptop'.")
-    if isinstance(data := fields.get("data"), dict) and isinstance(own := data.get("own"), dict):
-        data["own"] = {name: _anchored(entry, file.parent) for name, entry in own.items()}
+    match fields:
+        case {"data": {"own": dict(own)}}:
+            fields["data"]["own"] = {name: _anchored(entry, file.parent) for name, entry in own.items()}
     base = _fields(str(fields.pop("extends")), file.parent, (*seen, file)) if "extends" in fields else {}
-    return merged(base, {"name": file.stem, "about": "", **_with_towers(fields)})
+    return merged(base, {"name": file.stem, "about": "", **_with_encoders(fields)})
 
 
-def _with_towers(fields: dict[str, Any]) -> dict[str, Any]:
-    """`image: siglip` or `text: clip` stands for every setting of that tower, so none is inherited."""
+def _with_encoders(fields: dict[str, Any]) -> dict[str, Any]:
+    """`image: siglip` or `text: clip` stands for every setting of that encoder, so none is inherited."""
 
     def written_out(key: str, value: Any) -> Any:
         if key in ("image", "text") and isinstance(value, str):
             if value.lower() not in PRETRAINED:
                 raise UserError(f"`{key}` takes settings or one of {', '.join(PRETRAINED)}, not {value!r}.")
             return PRETRAINED[value.lower()].model_dump()[key]
-        return _with_towers(value) if key in ("stage1", "stage2") and isinstance(value, dict) else value
+        return _with_encoders(value) if key in ("stage1", "stage2") and isinstance(value, dict) else value
 
     return {key: written_out(key, value) for key, value in fields.items()}
 
@@ -176,94 +161,3 @@ def _anchored(entry: Any, folder: Path) -> Any:
     if isinstance(entry, dict) and isinstance(path := entry.get("path"), str):
         return entry | {"path": folder / Path(path.replace("\\", "/")).expanduser()}
     return entry
-
-
-class Parameters(Settings):
-    """Those that every notebook has, as papermill or a person may spell them."""
-
-    profile: str | Path = "demo"
-    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
-    data_root: Path | None = None
-    out: Path | None = None
-    device: str = "auto"
-    overrides: dict[str, Any] = {}
-    plan_only: bool = False
-    interactive: bool | None = None  # None gives widgets where a person runs the notebook
-
-    @field_validator("seeds", mode="before")
-    @classmethod
-    def _some_seeds(cls, seeds: Any) -> Any:
-        if isinstance(seeds, str):
-            return seeds.strip("[]() ").replace(",", " ").split()
-        return [seeds] if isinstance(seeds, int) else seeds
-
-    @field_validator("overrides", mode="before")
-    @classmethod
-    def _a_mapping(cls, overrides: Any) -> Any:
-        return (parse_value(overrides) if isinstance(overrides, str) else overrides) or {}
-
-    @field_validator("data_root", "out", mode="before")
-    @classmethod
-    def _a_folder(cls, folder: Any) -> Path | None:
-        return None if folder in (None, "") else Path(_decoded(folder)).expanduser().absolute()
-
-    @field_validator("profile", mode="before")
-    @classmethod
-    def _a_name_or_file(cls, profile: Any) -> str | Path:
-        return name if (name := _decoded(profile)).isprintable() else Path(name)
-
-    @classmethod
-    def of_notebook(cls, namespace: Mapping[str, Any]) -> Self:
-        if unknown := _undeclared(namespace.get("In", [])):
-            raise UserError(
-                f"There is no parameter {', '.join(unknown)}. Choose from: {', '.join(cls.model_fields)}."
-            )
-        return cls.parse(
-            {name: namespace[name] for name in cls.model_fields if name in namespace}, "parameters"
-        )
-
-    @property
-    def out_folder(self) -> Path:
-        """JupyterLab starts a kernel in `notebooks/`, and should share the runs that `make study` made."""
-        here = Path.cwd()
-        return self.out or (here.parent if here.name == "notebooks" else here) / "outputs"
-
-    def for_papermill(self) -> dict[str, Any]:
-        """A notebook can hold only Unicode, so any other path goes as a `file:` address."""
-        paths = {"profile": self.profile, "data_root": self.data_root, "out": self.out_folder}
-        return self.model_dump(mode="json", exclude=set(paths)) | {
-            name: path and (str(path) if str(path).isprintable() else Path(path).absolute().as_uri())
-            for name, path in paths.items()
-        }
-
-
-def _decoded(path: Any) -> str:
-    text = str(path)
-    return (
-        unquote(text.removeprefix("file://"), errors="surrogateescape")
-        if text.startswith("file:///")
-        else text
-    )
-
-
-def parse_value(text: str) -> Any:
-    return parse_settings(text, f"The value {text[:60]!r}, which should look like 3, true, tal or [96, 48],")
-
-
-def _undeclared(cells: list[str]) -> list[str]:
-    """What papermill passed in that no earlier cell declares. It would only warn, and run the defaults."""
-    declared, undeclared = set(Parameters.model_fields), []
-    for cell in cells:
-        stored = (node for node in ast.walk(_parsed(cell)) if isinstance(node, ast.Name))
-        names = {node.id for node in stored if isinstance(node.ctx, ast.Store)}
-        if cell.startswith("# Parameters\n"):  # The last counts, since a kernel may have run other notebooks.
-            undeclared = sorted(names - declared)
-        declared |= names
-    return undeclared
-
-
-def _parsed(cell: str) -> ast.Module:
-    try:
-        return ast.parse(cell)
-    except SyntaxError:  # A live kernel remembers mistyped cells too.
-        return ast.parse("")

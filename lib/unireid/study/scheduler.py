@@ -23,11 +23,10 @@ from joblib.externals.loky import process_executor
 from tqdm import tqdm
 
 from unireid.data.catalog import Catalog
-from unireid.study.planning import Job
+from unireid.study.cache import RunCache
+from unireid.study.planning import Job, duration
 from unireid.study.profiles import Profile
-from unireid.study.runs import RunCache
-from unireid.study.scores import benchmarks_of, scores_of
-from unireid.study.tables import duration
+from unireid.study.scores import benchmarks_of, score_of
 from unireid.study.workspace import Workspace
 from unireid.training.arms import Arm
 from unireid.utils.distributed import is_main
@@ -65,27 +64,29 @@ def side_by_side(profile: Profile) -> int:
 
 def draw_world(profile: Profile, folder: Path) -> None:
     """The simulated sets that the profile uses, side by side and the largest first."""
-    if (world := profile.world) and (processes := side_by_side(profile)) > 1:
-        sets = {
-            name: spec
-            for name, spec in world.sets.items()
-            if name in [*profile.data.names, *profile.map_checks]
-        }
-        names = sorted(sets, key=lambda name: -sum(sets[name].people.values()) * sets[name].pictures)
-        if absent := [name for name in names if not world.folder(name, folder).exists()]:
-            _say("Drawing the simulated people.")
-            with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
-                _pool(processes, "list")(joblib.delayed(_draw)(profile, name, folder) for name in absent)
+    world = profile.world
+    processes = side_by_side(profile)
+    if not world or processes == 1:
+        return
+    used = {*profile.data.names, *profile.map_checks}
+    absent = [name for name in world.sets if name in used and not world.folder(name, folder).exists()]
+    absent.sort(key=lambda name: -sum(world.sets[name].people.values()) * world.sets[name].pictures)
+    if absent:
+        _say("Drawing the simulated people.")
+        with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
+            _pool(processes, "list")(joblib.delayed(_draw)(profile, name, folder) for name in absent)
 
 
 def _ahead(runs: RunCache, jobs: Sequence[Job], split: str | None, processes: int) -> Iterator[None]:
     """Yields for each job in turn, once it has ended."""
-    given, ended = pickle.dumps(runs.workspace.parameters), set[int]()
+    given = pickle.dumps(runs.workspace.parameters)
+    ended = set[int]()
     starts = {n: runs[job.arm].start for n, job in enumerate(jobs)}
     numbers = {job.arm: n for n, job in enumerate(jobs)}
 
     def is_ready(n: int) -> bool:  # A start that has failed is not waited for.
-        return not (start := starts[n]) or start.is_finished or numbers.get(start.arm) in ended
+        start = starts[n]
+        return not start or start.is_finished or numbers.get(start.arm) in ended
 
     def tasks() -> Iterator[Any]:
         """Read a little ahead of the processes. A job whose start is still training lets later ones pass."""
@@ -116,14 +117,15 @@ def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: boo
     _say(title)
     with contextlib.redirect_stderr(io.StringIO() if is_quiet else sys.stderr):
         run = runs.train(job.arm, str(job))
-    if split and is_main():
-        benchmarks = [
-            each
-            for each in benchmarks_of(run, runs.data, split)
-            if each.task == "i2i" or job.arm.kind != "stage1"
-        ]
-        if scores := [f"{each.name} {scores_of(run, each)['map']:.1f}" for each in benchmarks]:
-            _say(f"{split.capitalize()} mAP of {job}: {', '.join(scores)}")
+    if not (split and is_main()):
+        return
+    scores = [
+        f"{benchmark.name} {score_of(runs, run, benchmark)['map']:.1f}"
+        for benchmark in benchmarks_of(run, runs.data, split)
+        if benchmark.task == "i2i" or job.arm.kind != "stage1"
+    ]
+    if scores:
+        _say(f"{split.capitalize()} mAP of {job}: {', '.join(scores)}")
 
 
 def _say(line: str) -> None:
@@ -148,13 +150,8 @@ def _cache_of(parameters: bytes) -> RunCache:
 
 
 def _pool(processes: int, results: str) -> joblib.Parallel:
-    options = {
-        "batch_size": 1,
-        "pre_dispatch": "n_jobs",
-        "initializer": _start_worker,
-        "initargs": [os.getpid()],
-    }
-    return joblib.Parallel(processes, return_as=results, **options)
+    start = {"initializer": _start_worker, "initargs": [os.getpid()]}
+    return joblib.Parallel(processes, return_as=results, batch_size=1, pre_dispatch="n_jobs", **start)
 
 
 def _start_worker(study: int) -> None:
@@ -165,7 +162,7 @@ def _start_worker(study: int) -> None:
             time.sleep(1)
         os._exit(1)
 
-    # loky takes the decoded pictures for a leak, and would start the process again.
+    # loky takes the decoded images for a leak, and would start the process again.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     gc.freeze()  # Collections need not walk through all that was imported.
     tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which an ended process would leak.

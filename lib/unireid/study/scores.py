@@ -1,80 +1,114 @@
-"""A run's scores, computed once and kept with it, and what a reader must know about each."""
+"""A score is a fact: an immutable file, keyed by the run, the benchmark and the scoring code."""
 
-from collections.abc import Collection
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import joblib
+import torch
 
 from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
-from unireid.data.market_attributes import TEMPLATED
 from unireid.evaluation import score
 from unireid.metrics import METRICS
+from unireid.study.cache import RunCache
 from unireid.study.runs import SCORING_CODE, Run
-from unireid.training.arms import Stage1, stages
-from unireid.utils.digests import digest
+from unireid.utils.devices import has_fast_bf16
+from unireid.utils.digests import digest, revision
+from unireid.utils.errors import UserError
 from unireid.utils.files import read_json, write_json
 
-SAW_TARGET = "† stage 1 saw the target's captions"
-IMPORTED, ZERO_SHOT = "imported weights", "zero-shot"
+LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "numpy", "pillow")
+Score = dict[str, Any]  # the metrics, each person's AP, and the `chain` of runs behind them
 
 
-def scores_of(run: Run, benchmark: Benchmark) -> dict[str, Any]:
-    run = run.encoder if benchmark.task == "i2i" else run
-    name = [benchmark.split, benchmark.task, benchmark.name, digest([benchmark.fingerprint, SCORING_CODE])]
-    file = run.folder / "scores" / f"{'-'.join(name)}.json"
-    if not file.exists():
-        write_json(file, "scores", score(run.model, benchmark))
-    return read_json(file, "scores", [*METRICS, "skipped", "people"])
-
-
-def benchmarks_of(run: Run, catalog: Catalog, split: str = "test") -> list[Benchmark]:
+def benchmarks_of(run: Run, catalog: Catalog, split: str) -> list[Benchmark]:
     """Every photo benchmark. Of the caption ones, the run's target, or all if none is its target."""
-    target, reads_captions = run.arm.target, run.arm.parts[-1].reads_captions
-    texts = ([target] if target in catalog.roles.t2i else catalog.roles.t2i) if reads_captions else []
-    return [each for each in catalog.benchmarks[split] if each.task == "i2i" or each.name in texts]
+    targets = [run.arm.target] if run.arm.target in catalog.roles.t2i else catalog.roles.t2i
+    if not run.arm.parts[-1].reads_captions:
+        targets = []
+    return [each for each in catalog.benchmarks[split] if each.task == "i2i" or each.name in targets]
 
 
-def rows_of(run: Run, catalog: Catalog, tasks: Collection[str], extra: list[str]) -> tuple[pd.DataFrame, ...]:
-    """The run's test scores, with `extra` among their marks, and its people's APs."""
-    rows, people = [], []
-    for benchmark in (each for each in benchmarks_of(run, catalog) if each.task in tasks):
-        scores, source = scores_of(run, benchmark), run.encoder if benchmark.task == "i2i" else run
-        marks: list[Any] = [
-            *benchmark.marks,
-            *catalog.overlap_marks(benchmark, source.trained_on),
-            *extra,
-            scores["skipped"] and f"{scores['skipped']} queries skipped",
-            scores.get("captions_cut") and f"{scores['captions_cut']:.1%} of captions cut",
-            run.chain[0].arm.imported and (IMPORTED if run.chain[0].arm.target else ZERO_SHOT),
-            _saw_target_captions(run, catalog) and SAW_TARGET,
-            _read_templates(source, catalog) and TEMPLATED,
-        ]
-        place = {"task": benchmark.task, "benchmark": benchmark.name}
-        made = {"marks": "; ".join(filter(None, marks)), "revision": source.record["revision"]}
-        rows += [place | made | {"metric": metric, "value": scores[metric]} for metric in METRICS]
-        people.append(pd.DataFrame(scores["people"]).assign(**place))
-    return pd.DataFrame(rows), pd.concat(people) if people else pd.DataFrame()
+def scored_run(run: Run, benchmark: Benchmark) -> Run:
+    """Runs that share an image encoder share its photo scores."""
+    return run.encoder if benchmark.task == "i2i" else run
 
 
-def seen_by(run: Run, catalog: Catalog) -> set[tuple[str, str]]:
-    """The task and name of each benchmark whose domain was trained on. A person's name starts with it."""
-
-    def domains(rows: pd.DataFrame) -> set[str]:
-        return {person.partition("/")[0] for person in rows["person"].unique()}
-
-    trained = {"i2i": domains(run.encoder.trained_on), "t2i": domains(run.trained_on)}
-    return {(b.task, b.name) for b in catalog.benchmarks["test"] if domains(b.query) & trained[b.task]}
-
-
-def _saw_target_captions(run: Run, catalog: Catalog) -> bool:
-    """That favours an arm. On real data it happens in 4.6, and wherever there is no large captioned set."""
-    first, last = stages(run.arm)[0], stages(run.arm)[-1]
-    captioned = first.captioned if isinstance(first, Stage1) and first.reads_captions else ()
-    targets = set(catalog.roles.t2i).intersection(last.datasets) or set(catalog.roles.t2i)
-    return any(name in targets and not catalog.is_simulated(name) for name in captioned)
+def stored_score(run: Run, benchmark: Benchmark) -> Score | None:
+    """The run need not be there any more. If it is, the score must be that of its present weights."""
+    run = scored_run(run, benchmark)
+    present = {each.folder.name: each.fingerprint for each in run.chain if each.is_finished}
+    stem = _stem(run, benchmark)
+    found = []
+    for file in stem.parent.glob(f"{stem.name}-*.json"):
+        with suppress(UserError):  # A damaged one is computed again.
+            found.append(read_score(file))
+    fitting = [each for each in found if present.items() <= weights_of(each).items()]
+    return max(fitting, key=lambda each: each["made"]["date"], default=None)
 
 
-def _read_templates(run: Run, catalog: Catalog) -> bool:
-    names = (name for stage in stages(run.arm) if stage.reads_captions for name in stage.datasets)
-    return any(TEMPLATED in catalog.dataset(name).marks for name in catalog.present(names))
+def score_of(runs: RunCache, run: Run, benchmark: Benchmark) -> Score:
+    """The stored score, or else a new one, for which the run is trained if need be."""
+    if stored := stored_score(run, benchmark):
+        return stored
+    run = runs.train(scored_run(run, benchmark).arm)
+    chain = [_summary(each) for each in run.chain]
+    # The same arm can end in other weights on another machine.
+    file = Path(f"{_stem(run, benchmark)}-{digest([each['weights'] for each in chain])}.json")
+    about = {
+        "name": f"{file.parent.name}/{file.stem}",
+        "arm": str(run.arm),
+        "task": benchmark.task,
+        "benchmark": benchmark.name,
+        "chain": chain,
+        "made": _circumstances(run.device),
+    }
+    write_json(file, "scores", about | score(run.model, benchmark))
+    return read_score(file)
+
+
+def read_score(file: Path) -> Score:
+    return read_json(file, "scores", ["name", "task", "benchmark", "chain", "made", "people", *METRICS])
+
+
+def weights_of(score: Score) -> dict[str, str]:
+    return {each["run"]: each["weights"] for each in score["chain"]}
+
+
+def stored_seeds(study: Path) -> list[int]:
+    return [int(folder.name.removeprefix("seed-")) for folder in study.glob("scores/seed-*[0-9]")]
+
+
+def _stem(run: Run, benchmark: Benchmark) -> Path:
+    key = digest([run.folder.name, benchmark.name, benchmark.fingerprint, SCORING_CODE])
+    return run.folder.parents[1] / f"scores/seed-{run.arm.seed}/{benchmark.split}-{benchmark.task}-{key}"
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    """What the tables need of a run, once the run is deleted."""
+    history = run.history
+    return {
+        "run": run.folder.name,
+        "steps": len(history),
+        "images": int(history.filter(["pictures"]).to_numpy().sum()),
+        **{key: run.record[key] for key in ("weights", "seconds", "revision")},
+    }
+
+
+def _circumstances(device: torch.device) -> dict[str, str]:
+    if device.type == "cuda":
+        machine = torch.cuda.get_device_name(device)
+    else:
+        known: Any = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch does not name the CPU.
+        machine = f"{known.get('cpu_name', platform.machine())}, {joblib.cpu_count()} cores"
+    versions = [f"{name} {version(name)}" for name in LIBRARIES]
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "revision": revision(),
+        "hardware": f"{machine}, {'with' if has_fast_bf16(device) else 'no'} bf16",
+        "versions": ", ".join([f"Python {platform.python_version()}", *versions]),
+    }

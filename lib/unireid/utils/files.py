@@ -20,15 +20,13 @@ FORMATS = {
     "model": 2,
     "run": 1,
     "checkpoint": 1,
-    "scores": 1,
-    "results": 2,
+    "scores": 2,
+    "results": 3,
     "index": 2,
     "points": 1,
     "export": 1,
 }
 CURES = {
-    "run": "Move its folder away, and the run is trained again.",
-    "scores": "Delete it, and it is computed again.",
     "index": "Delete it, and make the index again.",
 }
 FORMULA = r"[=+\-@\t\r']"  # what starts one in a spreadsheet, and the apostrophe that disarms it
@@ -159,7 +157,4 @@ def read_csv(
             raise ValueError(f"it has no column {absent[0]}")
         return rows.replace("^'", "", regex=True).astype(numbers)
     except (OSError, ValueError) as error:
-        what = "its run's folder" if file.with_name("run.json").exists() else "it"
-        raise UserError(
-            f"{file} is not as a study left it ({error}). Move {what} away, and it is made again."
-        ) from None
+        raise UserError(f"{file} is not as unireid left it: {error}") from None

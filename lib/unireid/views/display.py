@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from html import escape
 from pathlib import Path
@@ -15,39 +15,45 @@ from unireid.utils.files import write_csv
 Writing = Callable[[str], AbstractContextManager[Path]]  # gives the place at which to write a named file
 
 
-def show(
-    exhibit: Any, stem: str, caption: str, source: str, writing: Writing, spread: pd.DataFrame | None = None
+def save_table(
+    rows: pd.DataFrame, stem: str, caption: str, source: str, writing: Writing, spread: pd.DataFrame | None
 ) -> None:
-    """A table is saved as CSV and as LaTeX, and a figure as PNG. For `spread`, see `as_latex`."""
-    if isinstance(exhibit, pd.DataFrame):
-        names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in exhibit]
-        rows = exhibit.set_axis(names, axis=1).round(2).assign(source=source)
-        with writing(f"tables/{stem}.csv") as draft:
-            write_csv(rows.reset_index(allow_duplicates=True), draft)
-        with writing(f"tables/{stem}.tex") as draft:
-            draft.write_text(
-                as_latex(exhibit, caption, source, spread), encoding="utf-8", errors="backslashreplace"
-            )
-        table(exhibit, caption, source)
-        return
-    from unireid.views.style import save_figure  # matplotlib is slow to import.
+    """As CSV, unrounded, and as LaTeX. For `spread`, see `as_latex`."""
+    names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in rows]
+    flat = rows.set_axis(names, axis=1).assign(source=source)
+    with writing(f"tables/{stem}.csv") as draft:
+        write_csv(flat.reset_index(allow_duplicates=True), draft)
+    with writing(f"tables/{stem}.tex") as draft:
+        draft.write_text(as_latex(rows, caption, source, spread), encoding="utf-8", errors="backslashreplace")
 
-    with writing(f"figures/{stem}.png") as draft:
-        save_figure(exhibit, draft, source)
-        png = draft.read_bytes()
-    _display({"image/png": png, "text/plain": caption}, {"image/png": {"alt": escape(caption)}})
+
+def figure(drawn: Any, stem: str, caption: str, source: str, writing: Writing, role: str) -> None:
+    """Saves a figure, some axes or a seaborn grid as PDF and PNG, and displays it."""
+    from matplotlib import pyplot  # slow to import
+
+    from unireid.views.style import save_figure
+
+    for suffix in ("pdf", "png"):
+        with writing(f"figures/{stem}.{suffix}") as draft:
+            save_figure(drawn.figure, draft, source)
+            content = draft.read_bytes()
+    pyplot.close(drawn.figure)  # A notebook would show it a second time.
+    metadata = {"image/png": {"alt": escape(caption)}, "role": role}
+    _display({"image/png": content, "text/plain": caption}, metadata)
     _display({"text/html": _as_text(_caption(caption, source)), "text/plain": f"({source})"})
 
 
-def table(rows: pd.DataFrame, caption: str, source: str) -> None:
+def table(rows: pd.DataFrame, caption: str, source: str, role: str = "") -> None:
+    """By its `role`, the report and the command line know what an output is."""
     plain = rows.to_string(float_format="{:.1f}".format, na_rep="")
-    _display({"text/html": as_html(rows, caption, source), "text/plain": f"{plain}\n{caption} ({source})"})
+    forms = {"text/html": as_html(rows, caption, source), "text/plain": f"{plain}\n{caption} ({source})"}
+    _display(forms, {"role": role})
 
 
-def paragraphs(texts: Iterable[str]) -> None:
+def paragraphs(texts: Sequence[str]) -> None:
     """Plain text, in which backticks mark the name of an arm."""
-    texts = list(filter(None, texts))
-    html = "".join(f"<p>{re.sub('`(.*?)`', _as_code, escape(each))}</p>" for each in texts)
+    html = "".join(f"<p>{escape(text)}</p>" for text in texts)
+    html = re.sub("`(.*?)`", r"<code>\1</code>", html)
     _display({"text/html": _as_text(html), "text/plain": "\n\n".join(texts)})
 
 
@@ -61,8 +67,10 @@ def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame
     sides = "l" * rows.index.nlevels + "".join("r" if kind.kind in "fiu" else "l" for kind in rows.dtypes)
     numbers = [] if spread is None else [name for name in rows if rows[name].dtype.kind == "f"]
     if spread is not None and numbers:
-        spread, rows = spread.reindex(index=rows.index, columns=numbers), rows.copy()
-        caption += " The best of each column is bold." * (len(rows) > 1)
+        spread = spread.reindex(index=rows.index, columns=numbers)
+        rows = rows.copy()
+        if len(rows) > 1:
+            caption += " The best of each column is bold."
         if spread.notna().any(axis=None):
             caption += " After each mean stands its standard deviation over the seeds."
         for name in numbers:
@@ -108,10 +116,6 @@ def _display(forms: dict[str, Any], metadata: dict[str, Any] | None = None) -> N
 def _shell() -> Any:
     """A command needs no IPython, and a notebook has imported it."""
     return sys.modules.get("IPython") and sys.modules["IPython"].get_ipython()
-
-
-def _as_code(name: re.Match[str]) -> str:
-    return f"<code>{name[1]}</code>"
 
 
 def _caption(caption: str, source: str) -> str:

@@ -1,0 +1,162 @@
+"""From a notebook's arms to the stored scores that they name, with what a reader must know about each."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from unireid.data.benchmarks import Benchmark
+from unireid.data.market_attributes import TEMPLATED
+from unireid.study.cache import RunCache
+from unireid.study.planning import Plan, plain_name
+from unireid.study.results import Question
+from unireid.study.runs import Run
+from unireid.study.scores import Score, benchmarks_of, scored_run, stored_score, stored_seeds, weights_of
+from unireid.training.arms import Arm, Stage1, Stage2, stages
+from unireid.utils.errors import UserError
+
+SAW_TARGET = "† stage 1 saw the target's captions"
+IMPORTED = "imported weights"
+ZERO_SHOT = "zero-shot"
+Source = str | Mapping[int, str]  # an arm's name, or one for each seed
+Composed = Mapping[str, tuple[Source, Source]]  # by name, the arm for I2I and the arm for T2I
+
+
+class Scored(NamedTuple):
+    arm: str
+    run: Run
+    benchmark: Benchmark
+    score: Score
+
+
+def collect(plan: Plan, split: str) -> dict[int, list[Scored]]:
+    """By seed, the scores of every seed that has them for all of the plan's arms."""
+    seeds = sorted({*plan.seeds, *stored_seeds(plan.workspace.folder.path)})
+    found = {seed: _of_seed(plan, seed, split) for seed in seeds}
+    return {seed: scores for seed, scores in found.items() if scores is not None}
+
+
+def _of_seed(plan: Plan, seed: int, split: str) -> list[Scored] | None:
+    found = []
+    trainings = set[tuple[str, str]]()
+    for name in plan.arms:
+        for run in plan.runs_of(name, seed):
+            for benchmark in benchmarks_of(run, plan.workspace.data, split):
+                score = stored_score(run, benchmark)
+                if not score:
+                    return None
+                found.append(Scored(name, run, benchmark, score))
+                trainings.update(weights_of(score).items())
+    # Arms that share a run must share one training of it, and not two from different machines.
+    return found if len(trainings) == len(dict(trainings)) else None
+
+
+def question_of(plan: Plan, notebook: str, composed: Composed) -> Question:
+    workspace = plan.workspace
+    pairs = {name: (name, name) for name in plan.arms} | {
+        plain_name(name): composed[name] for name in composed
+    }
+    remarks = cache(lambda arm, benchmark: _remarks(plan.runs, plan.runs[arm], benchmark))
+    rows = []
+    provenance = []
+    for seed, scores in collect(plan, "test").items():
+        sources = {name: _sources(pair, seed) for name, pair in pairs.items()}
+        unknown = {source for pair in sources.values() for source in pair.values()} - set(plan.arms)
+        if unknown and seed in plan.seeds:
+            raise UserError(
+                f"There is no arm {unknown.pop()} for seed {seed}. Choose from: {', '.join(plan.arms)}."
+            )
+        if unknown:
+            continue
+        budgets = {each.run.folder: _budget(each.score) for each in scores}  # The last has the whole chain.
+        for name in pairs:
+            for source, run, benchmark, score in scores:
+                if source == sources[name][benchmark.task]:
+                    place = {"arm": name, "target": run.arm.target, "seed": seed}
+                    rows.append(
+                        place
+                        | _row(run, score, budgets[run.folder], *remarks(run.arm.filled_in({}, 0), benchmark))
+                    )
+        provenance.append({"seed": seed} | _provenance([each.score for each in scores]))
+    return Question(
+        notebook=notebook,
+        source=workspace.source,
+        context=workspace.context(),
+        arms=dict.fromkeys(pairs, "") | plan.hashes,
+        not_run=plan.not_run,
+        unsearched=[]
+        if workspace.profile.searched
+        else sorted(name for name in plan.arms if _is_rival(plan.arms[name])),
+        rows=rows,
+        provenance=provenance,
+    )
+
+
+def _sources(pair: tuple[Source, Source], seed: int) -> dict[str, str | None]:
+    """By task, the arm that answers it."""
+    names = [source if isinstance(source, str) else source.get(seed) for source in pair]
+    return dict(zip(("i2i", "t2i"), names, strict=True))
+
+
+def _row(run: Run, score: Score, budget: str, marks: list[str], seen: bool) -> dict[str, Any]:
+    if score["skipped"]:
+        marks = [*marks, f"{score['skipped']} queries skipped"]
+    if score.get("captions_cut"):
+        marks = [*marks, f"{score['captions_cut']:.1%} of captions cut"]
+    return {
+        "task": score["task"],
+        "benchmark": score["benchmark"],
+        "run": run.folder.name,
+        "score": score["name"],
+        "marks": "; ".join(marks),
+        "revision": score["chain"][-1]["revision"],
+        "budget": budget,
+        "seen": seen,
+    }
+
+
+def _remarks(runs: RunCache, run: Run, benchmark: Benchmark) -> tuple[list[str], bool]:
+    """The marks of this arm on this benchmark, and whether it has trained on the benchmark's domain."""
+    data = runs.data
+    behind = stages(scored_run(run, benchmark).arm)
+    trained_on = runs.people(behind)
+    marks = [*benchmark.marks, *data.overlap_marks(benchmark, trained_on), *runs.workspace.changes]
+    first = behind[0]
+    if first.imported:
+        marks.append(IMPORTED if first.target else ZERO_SHOT)
+    if isinstance(first, Stage1) and first.reads_captions:
+        targets = set(data.roles.t2i) & set(run.arm.parts[-1].datasets) or set(data.roles.t2i)
+        if not all(map(data.is_simulated, targets & set(first.captioned))):
+            marks.append(SAW_TARGET)
+    read = data.present(name for stage in behind if stage.reads_captions for name in stage.datasets)
+    if any(TEMPLATED in data.dataset(name).marks for name in read):
+        marks.append(TEMPLATED)
+    return marks, bool(_domains(trained_on) & _domains(benchmark.query))
+
+
+def _domains(rows: pd.DataFrame) -> set[str]:
+    """A person's name starts with that of their domain."""
+    return {person.partition("/")[0] for person in rows["person"].unique()}
+
+
+def _budget(score: Score) -> str:
+    steps = " + ".join(f"{run['steps']:,}" for run in score["chain"] if run["steps"]) or "0"
+    return f"{steps} steps, {sum(run['images'] for run in score['chain']):,} images"
+
+
+def _provenance(scores: list[Score]) -> dict[str, Any]:
+    """The machine is the one that scored last. A run that several notebooks share counts in each."""
+    runs = {run["run"]: run for score in scores for run in score["chain"]}.values()
+    return max((score["made"] for score in scores), key=lambda made: made["date"]) | {
+        "trained_by": " ".join(sorted({run["revision"] for run in runs})),
+        "training_seconds": round(sum(run["seconds"] for run in runs)),
+    }
+
+
+def _is_rival(arm: Arm) -> bool:
+    """Whether it has a setting that a frozen stage 2 after ReText lacks."""
+    return any(
+        not (stage.frozen or stage.imported) if isinstance(stage, Stage2) else stage.single_camera
+        for stage in stages(arm)
+    )

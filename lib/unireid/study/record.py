@@ -1,0 +1,119 @@
+"""A study's folder, read as a whole: its questions, the scores that they name, and the views of those."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from unireid.study import verdicts
+from unireid.study.results import KEY, Question, Results
+from unireid.study.scores import Score, read_score
+from unireid.study.workspace import Workspace
+from unireid.utils.errors import UserError
+from unireid.utils.files import read_json
+from unireid.views.display import as_latex
+
+
+class Record:
+    """`Record("outputs/published/demo")`: what was found then, whatever the code and the data are now."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self.results: dict[str, Results] = {}  # by notebook
+        for file in sorted(self.folder.glob("questions/*.json")):
+            with suppress(UserError):  # Its notebook mends what is damaged, the next time that it runs.
+                question = Question.parse(read_json(file, "results"))
+                self.results[question.notebook] = Results(question, self.score)
+
+    def score(self, name: str) -> Score:
+        if name in self._packed:
+            return json.loads(self._packed[name])
+        return read_score(self.folder / f"scores/{name}.json")
+
+    def scorecard(self, first: str = "") -> pd.DataFrame:
+        """Where notebooks state the same claim, that of `first` stands, or else that of the earliest."""
+        rows = sorted(self._judged, key=lambda row: row["notebook"] != first)
+        return verdicts.scorecard(rows)
+
+    def verdict(self, notebook: str, id: str, task: str = "", about: str = "") -> verdicts.Verdict:
+        return verdicts.Verdict.find(self.scorecard(notebook).query("notebook == @notebook"), id, task, about)
+
+    def caveats(self, card: pd.DataFrame) -> str:
+        cautions = dict.fromkeys(results.question.caution for results in self.results.values())
+        return " ".join(filter(None, [verdicts.RULE, verdicts.limits(card), *cautions]))
+
+    def views(self) -> dict[str, pd.DataFrame]:
+        """By file name, the tables that span all notebooks."""
+        if not self.results:
+            return {}
+        every = self.results.values()
+        provenance = [
+            {"notebook": name} | row
+            for name, each in self.results.items()
+            for row in each.question.provenance
+        ]
+        return {
+            "results.csv": pd.concat(each.scores for each in every),
+            "runs.csv": pd.concat(each.rows for each in every)[[*KEY, "run", "score"]],
+            "provenance.csv": pd.DataFrame(provenance),
+            "tables/scorecard.csv": self.scorecard(),
+        }
+
+    @cached_property
+    def _judged(self) -> list[dict[str, object]]:
+        rows = []
+        for results in self.results.values():
+            for claim in results.question.claims:
+                with suppress(UserError):  # Its arms have changed since, and can no longer be compared.
+                    rows.append(verdicts.judge(claim, results))
+        return rows
+
+    @cached_property
+    def _packed(self) -> dict[str, str]:
+        """A published study has one file for all the scores of a seed."""
+        tables = map(pd.read_parquet, self.folder.glob("scores/*.parquet"))
+        return {name: content for table in tables for name, content in table.to_numpy()}
+
+
+def current_record(workspace: Workspace) -> Record:
+    """Only what today's code, profile and data would give again."""
+    record = Record(workspace.folder.path)
+    for notebook, results in list(record.results.items()):
+        if not workspace.is_current(results.question.context):
+            del record.results[notebook]
+    return record
+
+
+def remove_outdated_views(workspace: Workspace) -> None:
+    """The scores behind them stay, and so does any file that a user has changed."""
+    folder = workspace.folder
+    with folder.lock:
+        folder.upgrade()
+        contexts = {name: tuple(context) for name, (_, context) in folder.listing().items() if context}
+        outdated = {context for context in set(contexts.values()) if not workspace.is_current(list(context))}
+        for name, context in contexts.items():
+            if context in outdated:
+                folder.remove([name])
+
+
+def write_views(workspace: Workspace, notebook: str = "") -> Record:
+    """The tables that span all notebooks, and one notebook's APs."""
+    folder = workspace.folder
+    with folder.lock:
+        record = current_record(workspace)
+        views = record.views()
+        if notebook in record.results:
+            views[f"person_ap/{notebook}.csv"] = record.results[notebook].people
+        for name, table in views.items():
+            folder.write_csv(name, table)
+        if views:
+            card = views["tables/scorecard.csv"]
+            latex = as_latex(verdicts.for_reading(card), "Scorecard.", ", ".join(card["source"].unique()))
+            folder.write_text("tables/scorecard.tex", latex)
+        else:
+            folder.remove(
+                folder.listing().keys() & {"results.csv", "tables/scorecard.csv", "tables/scorecard.tex"}
+            )
+    return record
