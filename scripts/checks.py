@@ -37,6 +37,6 @@ if __name__ == "__main__":
         parser.add_argument(option, default=argparse.SUPPRESS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     study = Study("checks", **vars(parser.parse_args()))
-    table = checks(study).round(2)
+    table = checks(study)
     write_csv(table.assign(source=study.source), study.folder / "tables/checks.csv")
-    print(table.to_string(index=False))
+    print(table.round(2).to_string(index=False))

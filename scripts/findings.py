@@ -1,14 +1,17 @@
-"""Rewrites the tables of the README and docs/findings.md from `outputs/published/`."""
+"""Rewrites the tables of the README, docs/findings.md and `outputs/published/` from the published scores."""
 
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
-from unireid.study import scorecard
-from unireid.study.verdicts import differences_of, paired_interval
-from unireid.utils.files import read_csv
+from unireid.study import Difference, Record, tables
+from unireid.study.statistics import paired_interval
+from unireid.study.verdicts import Verdict
+from unireid.utils.files import write_csv
+from unireid.views.display import flat
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/findings.md"]
@@ -16,42 +19,54 @@ PUBLISHED = ROOT / "outputs/published"
 PROFILES = {"demo": "Simulated", "laptop_clip": "Real"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "map": "mAP", "minp": "mINP"}
-LEAK = {"text_domain": 1.0, "text_domain_clean": -1.0}
-CLAIMS = r"4\.\d\w?"
+LEAK = Difference(better="text_domain", worse="text_domain_clean")
 
 
-def published(file: str, profiles: dict[str, str] = PROFILES) -> pd.DataFrame:
-    """That file of each profile that has it, as text, with its title in the column `data`."""
-    files = {title: PUBLISHED / name / file for name, title in profiles.items()}
-    return pd.concat(read_csv(each, []).assign(data=title) for title, each in files.items() if each.exists())
+@cache
+def record(profile: str) -> Record:
+    return Record(PUBLISHED / profile)
+
+
+@cache
+def views(profile: str) -> dict[str, pd.DataFrame]:
+    """By file name, each table that follows from the profile's published scores."""
+    found = {name: table for name, table in record(profile).views().items() if len(table)}
+    for notebook, results in record(profile).results.items():
+        found[f"tables/{notebook}_scores.csv"] = flat(tables.scores(results), results.question.source)
+    return found
+
+
+def published(name: str, profiles: dict[str, str] = PROFILES) -> pd.DataFrame:
+    """That table of each profile that has it, with its title in the column `data`."""
+    found = []
+    for profile, title in profiles.items():
+        if name in views(profile):
+            found.append(views(profile)[name].assign(data=title))
+        elif (PUBLISHED / profile / name).exists():  # It needed the weights.
+            found.append(pd.read_csv(PUBLISHED / profile / name).assign(data=title))
+    return pd.concat(found, ignore_index=True)
 
 
 def mean_precisions(notebook: str) -> pd.DataFrame:
-    rows = published("results.csv").astype({"value": float})
-    return rows[(rows["notebook"] == notebook) & (rows["metric"] == "map")]
-
-
-def cards(ids: str) -> pd.DataFrame:
-    card = published("tables/scorecard.csv")
-    return card[card["id"].str.fullmatch(ids)].replace({"task": {"i2i": "I2I", "t2i": "T2I"}})
+    return published("results.csv").query("notebook == @notebook and metric == 'map'")
 
 
 def cell(row: pd.Series, is_brief: bool) -> str:
-    if not row["ours"]:
-        return row["verdict"]
-    ours, low, high = row[["ours", "low", "high"]].astype(float)
-    size = f"{ours:+.1f}" if is_brief else f"{ours:+.1f} [{low:+.1f}, {high:+.1f}]"
-    words = scorecard.in_words(row)
-    words = (
-        words.replace(", after correction", "") if is_brief else words + " ✓" * (row["holds paper"] == "yes")
-    )
-    return f"{size} {words}"
+    verdict = Verdict(row.to_dict())
+    if not verdict.is_tested:
+        return verdict.word
+    if is_brief:
+        return f"{verdict.difference:+.1f} {verdict.in_brief.replace(', after correction', '')}"
+    tick = " ✓" if row["holds paper"] == "yes" else ""
+    return f"{verdict.interval} {verdict.in_brief}{tick}"
 
 
-def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
-    card, claim = cards(ids), ["id", "claim", "task"]
+def verdicts(family: str, is_brief: bool = False) -> pd.DataFrame:
+    claim = ["id", "claim", "task"]
+    card = published("tables/scorecard.csv").query("family == @family")
     card = card.assign(cell=card.apply(cell, axis=1, is_brief=is_brief))
-    card = card[card["ours"] != ""] if ids != CLAIMS else card  # Our own arms may be left out.
+    if family != "paper":  # Our own arms may be left out.
+        card = card.dropna(subset="ours")
     ours = card.pivot(index=claim, columns="data", values="cell")[list(card["data"].unique())]
     table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("-"), on=claim)
     return table if table["paper"].any() else table.drop(columns="paper")
@@ -59,14 +74,14 @@ def verdicts(ids: str, is_brief: bool = False) -> pd.DataFrame:
 
 def domains() -> pd.DataFrame:
     """The real verdicts that take in both a seen and an unseen domain."""
-    card = cards(".*").query("data == 'Real'")
+    card = published("tables/scorecard.csv").query("data == 'Real'")
     apart = card["by domain"].str.extract(r"seen (?P<seen>.*); unseen (?P<unseen>.*)")
     return pd.concat([card[["id", "claim", "task"]], apart], axis=1).dropna()
 
 
 def real() -> pd.DataFrame:
     rows = published("results.csv", {name: f"`{name}`" for name in ("laptop_clip", "laptop")})
-    rows = rows.astype({"value": float}).query("notebook == '00'").rename(columns={"data": "profile"})
+    rows = rows.query("notebook == '00'").rename(columns={"data": "profile"})
     cell = ["profile", "task", "benchmark"]
     table = rows.pivot_table("value", cell, "metric", sort=False)[list(METRICS)].rename(columns=METRICS)
     return table.assign(seeds=rows.groupby(cell)["seed"].nunique().astype(str)).reset_index()
@@ -87,17 +102,15 @@ def remedies() -> pd.DataFrame:
 
 
 def leakage() -> pd.DataFrame:
-    people = pd.read_parquet(PUBLISHED / "demo/person_ap", filters=[("notebook", "==", "06")])
-    cells = people.groupby(["task", "benchmark"], sort=False)
-    return pd.DataFrame(
-        [(*cell, str(paired_interval(differences_of(own, LEAK)))) for cell, own in cells],
-        columns=["task", "benchmark", "kept less removed"],
-    )
+    cells = record("demo").results["06"].differences(LEAK).groupby(["task", "benchmark"])
+    rows = [(*cell, str(paired_interval(own))) for cell, own in cells]
+    return pd.DataFrame(rows, columns=["task", "benchmark", "kept less removed"])
 
 
 def stored(name: str) -> pd.DataFrame:
     """A table as it was published. It keeps the column `data` only if it has both kinds."""
-    rows = published(f"tables/{name}.csv").drop(columns="source").replace({"True": "yes", "False": "NO"})
+    rows = published(f"tables/{name}.csv").drop(columns="source").round(2).astype(str)
+    rows = rows.replace({"True": "yes", "False": "NO"})
     return rows.set_index("data").reset_index(drop=rows["data"].nunique() == 1)
 
 
@@ -109,11 +122,11 @@ def tuning() -> pd.DataFrame:
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
-    "headline": lambda: verdicts(CLAIMS, is_brief=True),
-    "claims": lambda: verdicts(CLAIMS),
-    "controls": lambda: verdicts(r".* control"),
+    "headline": lambda: verdicts("paper", is_brief=True),
+    "claims": lambda: verdicts("paper"),
+    "controls": lambda: verdicts("controls"),
     "ablation": lambda: verdicts("ablation").drop(columns="id"),
-    "lab": lambda: verdicts(r"lab \w"),
+    "lab": lambda: verdicts("lab"),
     "premises": lambda: stored("00_premises"),
     "checks": lambda: stored("checks"),
     "origins": lambda: stored("00_origins").query("data == 'Real'").drop(columns=["data", "arm"]),
@@ -144,5 +157,8 @@ def rewritten(page: Path) -> str:
 
 
 if __name__ == "__main__":
+    for folder in PUBLISHED.iterdir():
+        for name, table in views(folder.name).items():
+            write_csv(table, folder / name)
     for page in PAGES:
         page.write_text(rewritten(page), encoding="utf-8")

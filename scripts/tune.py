@@ -56,6 +56,7 @@ def search(study: Study) -> pd.DataFrame:
     rows = []
     for setting, step, value, arms, tasks in tried:
         scores = study.validated({f"candidate {number}": arm for number, arm in enumerate(arms)})
+        scores = scores.loc[list(study.parameters.seeds)]  # Other stored seeds may differ between the steps.
         judge = " and ".join(tasks).upper().replace("AND", "and")
         rows.append((setting, judge, step, value, scores[tasks].mean(axis=None)))
     table = pd.DataFrame(rows, columns=["setting", "judged by", "step", "value", "mAP"])
@@ -69,5 +70,5 @@ if __name__ == "__main__":
     parser.add_argument("--overrides", default="{}", help='for shorter runs, such as "{stage1.epochs: 1}"')
     study = Study("tune", **vars(parser.parse_args()))
     table = search(study)
-    write_csv(table.round(2).assign(source=study.source).reset_index(), study.folder / "tables/tuning.csv")
+    write_csv(table.assign(source=study.source).reset_index(), study.folder / "tables/tuning.csv")
     print(table.round(1).to_string())

@@ -76,10 +76,11 @@ class StudyFolder:
     def upgrade(self) -> None:
         """Results of formats 1 and 2 are plain tables of other code's scores. They are kept as they are."""
         stamp = self.path / "results.json"
-        if stamp.exists() and "files" in read_json(stamp, "results"):  # That refuses a later format.
+        if not (stamp.exists() and stamp.stat().st_size):
+            write_json(stamp, "results", {})
+        if "files" in read_json(stamp, "results"):  # That refuses a later format.
             names = [file.name for pattern in EARLIER_RESULTS for file in self.path.glob(pattern)]
             self._keep(names, f"format-{json.loads(stamp.read_bytes())['version']}")
-        if not stamp.exists():
             write_json(stamp, "results", {})
 
     def _hashes(self, names: Iterable[str]) -> dict[str, str]:

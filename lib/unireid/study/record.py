@@ -12,7 +12,7 @@ from unireid.study.results import KEY, Question, Results
 from unireid.study.scores import Score, read_score
 from unireid.study.workspace import Workspace
 from unireid.utils.errors import UserError
-from unireid.utils.files import read_json
+from unireid.utils.files import read_csv, read_json
 from unireid.views.display import as_latex
 
 
@@ -22,6 +22,8 @@ class Record:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         self.results: dict[str, Results] = {}  # by notebook
+        if "files" in read_json(self.folder / "results.json", "results"):
+            self.results = _of_format_2(self.folder)
         for file in sorted(self.folder.glob("questions/*.json")):
             with suppress(UserError):  # Its notebook mends what is damaged, the next time that it runs.
                 question = Question.parse(read_json(file, "results"))
@@ -77,8 +79,30 @@ class Record:
         return {name: content for table in tables for name, content in table.to_numpy()}
 
 
+def _of_format_2(folder: Path) -> dict[str, Results]:
+    """Formats 1 and 2 kept scores in tables. Their verdicts are in their `tables/scorecard.csv`."""
+    found = {}
+    for notebook, table in read_csv(folder / "results.csv", KEY, {"seed": int, "value": float}).groupby(
+        "notebook"
+    ):
+        people = read_csv(folder / f"person_ap/{notebook}.csv", KEY, {"seed": int}).groupby(KEY)
+        rows = table.drop_duplicates(KEY).assign(score=lambda rows: range(len(rows)), budget="", run="")
+        scores = [
+            dict(own[["metric", "value"]].to_numpy())
+            | {"people": people.get_group(key)[["person", "ap", "queries"]].to_dict("list")}
+            for key, own in table.groupby(KEY, sort=False)
+        ]
+        arms = dict.fromkeys(table["arm"], "")
+        question = Question(
+            notebook=notebook, arms=arms, rows=rows.drop(columns=["metric", "value"]).to_dict("records")
+        )
+        found[notebook] = Results(question, scores.__getitem__)
+    return found
+
+
 def current_record(workspace: Workspace) -> Record:
     """Only what today's code, profile and data would give again."""
+    workspace.folder.upgrade()
     record = Record(workspace.folder.path)
     for notebook, results in list(record.results.items()):
         if not workspace.is_current(results.question.context):

@@ -51,7 +51,7 @@ class Question(Settings):
 class Results:
     """One notebook's test scores, for every stored seed that has all of its arms."""
 
-    def __init__(self, question: Question, read: Callable[[str], Score]) -> None:
+    def __init__(self, question: Question, read: Callable[[Any], Score]) -> None:
         self.question = question
         self.arms = list(question.arms)
         self.not_run = question.not_run

@@ -19,12 +19,16 @@ def save_table(
     rows: pd.DataFrame, stem: str, caption: str, source: str, writing: Writing, spread: pd.DataFrame | None
 ) -> None:
     """As CSV, unrounded, and as LaTeX. For `spread`, see `as_latex`."""
-    names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in rows]
-    flat = rows.set_axis(names, axis=1).assign(source=source)
     with writing(f"tables/{stem}.csv") as draft:
-        write_csv(flat.reset_index(allow_duplicates=True), draft)
+        write_csv(flat(rows, source), draft)
     with writing(f"tables/{stem}.tex") as draft:
         draft.write_text(as_latex(rows, caption, source, spread), encoding="utf-8", errors="backslashreplace")
+
+
+def flat(rows: pd.DataFrame, source: str) -> pd.DataFrame:
+    """With one row of headings, and with its index and its source as columns."""
+    names = [" ".join(name).strip() if isinstance(name, tuple) else name for name in rows]
+    return rows.set_axis(names, axis=1).assign(source=source).reset_index(allow_duplicates=True)
 
 
 def figure(drawn: Any, stem: str, caption: str, source: str, writing: Writing, role: str) -> None:
