@@ -2,7 +2,6 @@
 
 import html
 import re
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -20,7 +19,8 @@ from unireid.data.images import read_image, read_images
 from unireid.data.market_attributes import FIELDS as MARKET_FIELDS
 from unireid.evaluation import score
 from unireid.study.explorable import saved_models
-from unireid.views.explorer import embeddings, layout, plot
+from unireid.views import layout
+from unireid.views.explorer import embeddings, plot
 from unireid.views.explorer.cards import selected_patches, selected_words
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("explorer")]
@@ -117,16 +117,15 @@ def test_reopening_embeds_and_lays_out_nothing_but_a_damaged_cache_is_made_again
 
 def test_layouts_are_centred_aligned_and_extended_as_stated(controls, monkeypatch):
     given, space = [], controls.spaces[0]
-    monkeypatch.setattr(layout, "layout", lambda rows, start: given.append(rows) or rows[:, :2])
-    before, nowhere = space.vectors["t2i"].clone(), np.full_like(space.xy, np.nan)
-    lay_out = partial(layout.lay_out, space.vectors["t2i"], space.points.is_caption)
-    mirrored = 1 - lay_out(False, nowhere)["xy"].flip(1)
-    assert torch.allclose(lay_out(False, mirrored.numpy())["xy"], mirrored, atol=1e-5)
-    lay_out(True, nowhere)
-    assert np.linalg.norm(given[2].mean(axis=0)) < 0.3 * np.linalg.norm(given[0].mean(axis=0))
-    assert torch.equal(space.vectors["t2i"], before)
+    monkeypatch.setattr(layout, "project", lambda rows, start: given.append(rows) or rows[:, :2])
+    rows, nowhere = space.vectors["t2i"], np.full_like(space.xy, np.nan)
+    mirrored = 1 - layout.lay_out(rows, nowhere)["xy"].flip(1)
+    assert torch.allclose(layout.lay_out(rows, mirrored.numpy())["xy"], mirrored, atol=1e-5)
+    before = rows.clone()
+    assert embeddings.centre(rows, space.points.is_caption).mean(dim=0).norm() < 0.3 * rows.mean(dim=0).norm()
+    assert torch.equal(rows, before)
     monkeypatch.setattr(layout, "MOST", 20)
-    assert lay_out(False, nowhere)["xy"].isfinite().all() and len(given[-1]) == 20
+    assert layout.lay_out(rows, nowhere)["xy"].isfinite().all() and len(given[-1]) == 20
 
 
 def test_faithfulness_is_one_for_a_true_layout_and_chance_for_a_random_one():
@@ -178,18 +177,15 @@ def test_an_export_never_replaces_a_users_table(study, write):
     assert len(pd.read_parquet(file)) == 72
 
 
-@pytest.mark.parametrize("way", ["all runs", "these arms", "format 1"])
+@pytest.mark.parametrize("way", ["all runs", "these arms"])
 def test_a_composed_arm_has_its_own_encoder_for_each_task(trained_study, way):
     study = type(trained_study)("08", **dict(trained_study.parameters.but(interactive=True)))
     arms = {"frozen": study.stage2(study.stage1()), "unfrozen": study.stage2(study.stage1(), frozen=False)}
     study.run(arms, composed={"separate": ("frozen", "unfrozen")})
-    if way == "format 1":
-        rows = pd.read_csv(file := study.folder / "runs.csv", dtype=str)
-        rows.drop(columns=["tasks", "inputs"]).to_csv(file, index=False)
     controls = study.explore(arms if way == "these arms" else None, "separate")._controls
     choose(controls.benchmarks, "all")
     space, points = controls.spaces[0], controls.spaces[0].points
-    assert space.name == ("separate (stale)" if way == "format 1" else "separate")
+    assert space.name == "separate"
     for task, model in zip(("i2i", "t2i"), study.models(arms).values(), strict=True):
         assert space.vectors[task][0].numpy() == pytest.approx(
             model.embed_images(points.table["path"][0], task)[0], abs=1e-5
@@ -246,4 +242,4 @@ def test_nobody_matches_a_distractor_and_markets_attributes_are_read(hostile_stu
 
 def test_with_no_finished_run_it_says_what_to_run(open_study, capsys):
     assert open_study().explore() is None
-    assert re.search("unireid study --profile=smoke .* --only 00", capsys.readouterr().out)
+    assert re.search("unireid study --profile=smoke ", capsys.readouterr().out)

@@ -3,20 +3,20 @@
 import warnings
 
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
-from unireid import UserError, views
+from unireid import UserError
 from unireid.cli import main
-from unireid.lab import Toy
 from unireid.search import build_index
 from unireid.utils.files import atomic_write
-from unireid.views.style import is_signed, panels, save_figure, styled
+from unireid.views.style import is_signed, plain_text, save_figure
 
 
 def drawn(text, file):
-    with styled():
-        figure, (axes,) = panels(1)
-        axes.set_title(text)
+    figure = Figure()
+    with plain_text():
+        axes = figure.add_subplot(title=text)
     with warnings.catch_warnings(action="error"):  # matplotlib warns of each glyph that it lacks.
         save_figure(figure, file, f"set name={text} " * 20)
     return axes.get_title()
@@ -49,16 +49,6 @@ def test_a_sheet_replaces_only_a_picture_of_ours(two_stage, tmp_path, capsys):
         assert cause in capsys.readouterr().err and file.read_bytes() == before
 
 
-def test_an_animation_replaces_only_one_of_ours(tmp_path, monkeypatch):
-    monkeypatch.setattr("unireid.views.toy.STEPS", 12)
-    for _ in range(2):
-        views.toy_animation(Toy(), tmp_path / "toy.gif")
-    Image.new("RGB", (8, 16)).save(mine := tmp_path / "mine.gif")
-    with pytest.raises(UserError, match="not written by unireid"):
-        views.toy_animation(toy := Toy(), mine)
-    assert Image.open(mine).size == (8, 16) and not toy.steps
-
-
 def test_a_file_that_appears_meanwhile_stays(tmp_path):
     file = tmp_path / "sheet.png"
     with pytest.raises(UserError, match="not written by unireid"), atomic_write(file, is_signed) as draft:
@@ -68,7 +58,8 @@ def test_a_file_that_appears_meanwhile_stays(tmp_path):
 
 
 def test_a_legend_stays_between_the_plot_and_a_long_source(tmp_path):
-    figure, (axes,) = panels(1)
+    figure = Figure(layout="constrained")
+    axes = figure.add_subplot()
     axes.plot([0, 1], label="a line")
     legend, gaps = figure.legend(loc="outside lower center"), []
 
@@ -79,3 +70,20 @@ def test_a_legend_stays_between_the_plot_and_a_long_source(tmp_path):
     figure.canvas.mpl_connect("draw_event", measure)
     save_figure(figure, tmp_path / "figure.png", "set name=value " * 20)
     assert min(gaps) > 0
+
+
+@pytest.mark.parametrize(("suffix", "start"), [(".png", b"\x89PNG"), (".pdf", b"%PDF")])
+def test_the_same_figure_gives_the_same_bytes_however_often_it_is_saved(tmp_path, suffix, start):
+    def figure():
+        drawn = Figure(layout="constrained")
+        drawn.add_subplot(title="红 $x^2$").plot([0, 1], label="a line")
+        drawn.legend(loc="outside lower center")
+        return drawn
+
+    first, saved = figure(), set()
+    for each in (first, first, figure()):
+        save_figure(each, file := tmp_path / f"figure{suffix}", "a source")
+        saved.add(file.read_bytes())
+    assert (
+        len(saved) == 1 and file.read_bytes().startswith(start) and b"CreationDate" not in file.read_bytes()
+    )

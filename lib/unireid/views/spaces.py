@@ -55,7 +55,8 @@ def umap(data: pd.DataFrame, hue: str = "person", ax: Any = None, **options: Any
     if data[hue].dtype.kind != "f":
         options.setdefault("hue_order", sorted(data[hue].dropna().unique()[:COLOURED]))
         is_coloured = data[hue].isin(options["hue_order"])
-    marks = {"x": "x", "y": "y", "style": "modality", "markers": MARKERS}
+    style = "modality" if data["modality"].nunique() > 1 else None
+    marks = {"x": "x", "y": "y", "style": style, "markers": MARKERS}
     for panel, (name, points) in zip(np.ravel(ax), models, strict=True):
         sns.scatterplot(points[~is_coloured[points.index]], color=GREY, s=16, legend=False, ax=panel, **marks)
         sns.scatterplot(points[is_coloured[points.index]], hue=hue, ax=panel, **marks | options)
