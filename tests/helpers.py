@@ -76,6 +76,15 @@ def put_captions(folder, file, records, pictures="imgs", key="file_path"):
     (folder / file).write_text(json.dumps(rows))
 
 
+def put_notebook(file, *sources):
+    import nbformat
+
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    nbformat.write(nbformat.v4.new_notebook(metadata=kernel, cells=cells), file)
+    return file
+
+
 def refused(capsys, *arguments):
     assert cli.main(list(map(str, arguments))) == 1
     error = capsys.readouterr().err

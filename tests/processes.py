@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 FORKED = multiprocessing.get_context("forkserver")
-FORKED.set_forkserver_preload(["unireid.study", "torch._dynamo", "sklearn.mixture"])
+FORKED.set_forkserver_preload(["unireid.batch.runner", "seaborn", "torch._dynamo", "sklearn.mixture"])
 forks = pytest.mark.xdist_group("forks")  # so that only one worker starts such a server
 
 

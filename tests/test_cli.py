@@ -31,17 +31,6 @@ def test_a_damaged_model(two_stage, tmp_path, capsys, file, damage):
     assert str(model) in refused(capsys, "index", model, tmp_path, "--out", tmp_path / "index")
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.slow
-def test_a_damaged_run(two_stage, tmp_path, capsys, damage):
-    file = (
-        shutil.copytree(two_stage.start.folder, tmp_path / "smoke/runs" / two_stage.start.folder.name)
-        / "run.json"
-    )
-    file.write_bytes(DAMAGE[damage](file.read_bytes()))
-    assert str(file) in refused(capsys, "study", "--profile", "smoke", "--out", tmp_path)
-
-
 def test_a_folder_that_cannot_be_written(tmp_path, capsys):
     (tmp_path / "file").touch()
     assert "where a folder is needed" in refused(

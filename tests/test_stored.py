@@ -1,21 +1,21 @@
-"""What version 1 of each format looked like. `stored/v1` is never made again: see docs/contributing.md."""
+"""The released formats. The folders in `stored/` are never made again: see docs/contributing.md."""
 
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import unireid
 from unireid.search import open_index
-from unireid.study import Run, Study
-from unireid.study.results import COLUMNS, is_stale, read_rows
+from unireid.study import Record, Run, Study
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "stored/v1", tmp_path / "v1"))
+@pytest.fixture(params=["v1", "v2"])
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "stored" / request.param, tmp_path / "copy"))
     return json.loads(Path("expected.json").read_text())
 
 
@@ -32,25 +32,29 @@ def test_the_index_gives_the_same_answers(stored):
 
 
 def test_the_runs_open_whole(stored):
-    run = Run.open(next(Path("out/tiny/runs").glob("stage2-*")), "cpu")
-    assert run.arm.start == run.start.arm and run.arm.frozen and run.is_finished
-    assert len(run.losses) and len(run.trained_on) and len(run.validation) and run.model.text
-    assert run.budget.endswith("steps")
+    runs = [Run.open(folder, "cpu") for folder in Path("out/tiny/runs").glob("stage2-*")]
+    assert any(run.arm.frozen for run in runs)
+    for run in runs:
+        assert run.arm.start == run.start.arm and run.is_finished
+        assert len(run.losses) and len(run.trained_on) and len(run.validation) and run.model.text
+
+
+def test_the_results_open_whole(stored):
+    results = Record("out/tiny").results["00"]
+    assert results.scores["value"].tolist() == pd.read_csv("out/tiny/results.csv")["value"].tolist()
+    assert results.people["ap"].tolist() == pd.read_csv("out/tiny/person_ap/00.csv")["ap"].tolist()
 
 
 @pytest.mark.slow
 def test_the_results_and_runs_are_kept_beside_new_ones(stored):
-    def run(seed):
-        study = Study("00", profile="tiny.yaml", out="out", seeds=[seed], device="cpu")
-        return study.run({"two_stage": study.stage2(study.stage1(captioned=()))})
-
-    before = read_rows(Path("out/tiny/results.csv"), COLUMNS)
-    files = {file: file.read_bytes() for file in Path("out/tiny/runs").rglob("*.*")}
-    assert run(1).seeds == [1]  # Other code trained seed 0.
-    old = read_rows(Path("out/tiny/results.csv"), COLUMNS).query("seed == 0")
-    assert old["value"].tolist() == before["value"].tolist() and is_stale(old).all()
-    assert run(0).seeds == [0, 1]
-    assert (
-        read_rows(Path("out/tiny/stale/results.csv"), COLUMNS)["value"].tolist() == before["value"].tolist()
-    )
-    assert all(file.read_bytes() == content for file, content in files.items())
+    before = {file: file.read_bytes() for file in Path("out/tiny").rglob("*") if file.is_file()}
+    scores = Record("out/tiny").results["00"].scores
+    study = Study("00", profile="tiny.yaml", out="out", seeds=[1], device="cpu")
+    with pytest.warns(match="kept"):
+        results = study.run({"new": study.stage2(study.stage1(captioned=()))})
+    assert results.seeds == [1] and set(pd.read_csv("out/tiny/results.csv")["arm"]) == {"new"}
+    (kept,) = Path("out/tiny/kept").glob("format-*")
+    assert Record(kept).results["00"].scores.equals(scores)
+    for file, content in before.items():
+        moved = kept / file.relative_to("out/tiny")
+        assert (moved if moved.exists() else file).read_bytes() == content

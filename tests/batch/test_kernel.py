@@ -1,24 +1,36 @@
-from contextlib import closing
-from pathlib import Path
-
-import nbformat
 import pytest
 
-from unireid.batch.kernel import Kernel
-from unireid.batch.notebooks import chosen_notebooks
-from unireid.study.workspace import StudyFolder
+from tests.helpers import put_notebook
+from unireid import UserError
+from unireid.batch.kernel import execute
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_a_notebook_starts_with_no_variable_of_the_last(tmp_path):
-    kernel, metadata = Kernel(), nbformat.read(chosen_notebooks(["00"])[0], 4).metadata
+def test_a_notebook_touches_no_other(tmp_path):
     codes = [
-        "import os; left = 1; os.chdir('..')",
-        f"assert 'left' not in globals(); import os; assert os.getcwd() == {str(Path.cwd())!r}",
+        "import os, torch; left = 1; torch.cat = None; os.environ['LEFT'] = '1'; os.chdir('..')",
+        f"import os, torch; assert torch.cat and 'left' not in dir() and 'LEFT' not in os.environ\n"
+        f"assert os.getcwd() == {str(tmp_path.cwd())!r}",
     ]
-    with closing(kernel):
-        for code in codes:
-            notebook = nbformat.v4.new_notebook(metadata=metadata, cells=[nbformat.v4.new_code_cell(code)])
-            nbformat.write(notebook, tmp_path / "in.ipynb")
-            assert kernel.execute(tmp_path / "in.ipynb", StudyFolder(tmp_path / "{out}"), {}) is None
-    assert (tmp_path / "{out}/in.ipynb").exists()
+    for code in codes:
+        execute(put_notebook(tmp_path / "{in}.ipynb", code), tmp_path / "{out}.ipynb", {}, {})
+    assert '"completed"' in (tmp_path / "{out}.ipynb").read_text()
+
+
+def test_a_plain_plot_is_shown_as_in_any_kernel(tmp_path):
+    execute(
+        put_notebook(tmp_path / "in.ipynb", "import seaborn; seaborn.histplot([1]);"),
+        tmp_path / "out",
+        {},
+        {},
+    )
+    assert "image/png" in (tmp_path / "out").read_text()
+
+
+def test_a_dead_kernel_and_a_damaged_notebook_are_named(tmp_path):
+    with pytest.raises(UserError, match="its kernel died"):
+        execute(put_notebook(tmp_path / "in.ipynb", "import os; os._exit(1)"), tmp_path / "out", {}, {})
+    (tmp_path / "in.ipynb").write_text("{")
+    with pytest.raises(UserError, match="is no notebook"):
+        execute(tmp_path / "in.ipynb", tmp_path / "out", {}, {})

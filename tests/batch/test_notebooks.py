@@ -1,6 +1,7 @@
 """Every notebook, run for real on `smoke`."""
 
 import json
+import os
 import re
 import shutil
 
@@ -8,11 +9,12 @@ import nbformat
 import pandas as pd
 import pytest
 
-from tests.helpers import run_study
+from tests.helpers import put_notebook, run_study
 from unireid.batch import runner
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("notebooks")]
 NOTEBOOKS = runner.chosen_notebooks([])
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
 CLAIMS = [
     "4.1",
     "4.2a",
@@ -31,18 +33,48 @@ CLAIMS = [
 ]
 
 
+STORED = """
+def _stored():
+    from pathlib import Path
+
+    busy = ("runs", "cache", "data", "scores", ".lock")  # Other processes train and score meanwhile.
+    places = [place for place in Path(out, "smoke").glob("*") if place.name not in busy]
+    files = [file for place in places for file in [place, *place.rglob("*")] if file.is_file()]
+    return {file: file.stat().st_mtime_ns for file in files}
+"""
+
+
+def with_each_cell_twice(notebook, folder):
+    """The second time, it must change no stored file. The report leaves that time out."""
+    content = nbformat.read(notebook, 4)
+    cells = [nbformat.v4.new_code_cell(STORED)]
+    for cell in content.cells:
+        cells.append(cell)
+        if cell.cell_type == "code" and "parameters" not in cell.metadata.get("tags", ()):
+            again = [
+                "_before = _stored()",
+                cell.source,
+                "assert _stored() == _before, set(_stored().items() - _before.items())",
+            ]
+            cells += [nbformat.v4.new_code_cell(code, metadata={"tags": ["notebook-only"]}) for code in again]
+    content.cells = cells
+    nbformat.write(content, folder / notebook.name)
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    """With the kernel `python3` pointing at another environment."""
+    """With each cell run twice, and with the kernel `python3` pointing at another environment."""
     out = tmp_path_factory.mktemp("study")
     (out / "kernels/python3").mkdir(parents=True)
     (out / "kernels/python3/kernel.json").write_text(
         json.dumps({"argv": ["no-such-python"], "language": "python"})
     )
+    for notebook in NOTEBOOKS:
+        with_each_cell_twice(notebook, out)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JUPYTER_PATH", str(out))
         patch.setattr(runner, "side_by_side", lambda _: 2)
-        assert run_study(out) == 0
+        assert run_study(out, "--notebooks", str(out)) == 0
     return out / "smoke"
 
 
@@ -55,6 +87,7 @@ def test_each_notebook_leaves_scores_tables_and_a_umap(finished, notebook):
     for pattern in (
         notebook.name,
         f"figures/{number}_*umap*.png",
+        f"figures/{number}_*umap*.pdf",
         f"tables/{number}_scores.csv",
         f"tables/{number}_scores.tex",
     ):
@@ -120,27 +153,44 @@ def test_runs_were_trained_beside_the_notebooks(finished):
     assert trained_inside == []
 
 
-def test_scores_reach_the_terminal_after_training_too(finished, capsys):
-    runner._print_scores(finished / NOTEBOOKS[2].name)
-    assert re.search(r"(?s)mAP.*pair_only +\d", capsys.readouterr().out)
-
-
 def test_a_second_study_has_nothing_to_train(finished, capsys):
     assert run_study(finished.parent, "--dry-run") == 0
     assert "In all: 0 runs to train" in capsys.readouterr().out
 
 
-def test_a_failed_notebook_is_named_and_the_others_still_run(finished, tmp_path, monkeypatch, capfd):
-    broken = nbformat.v4.new_notebook(metadata=nbformat.read(NOTEBOOKS[0], 4).metadata)
-    broken.cells = [nbformat.v4.new_code_cell("raise KeyError('<b>lost')")]
-    nbformat.write(broken, tmp_path / "00_broken.ipynb")
-    monkeypatch.setattr(runner, "chosen_notebooks", lambda *_: [tmp_path / "00_broken.ipynb", NOTEBOOKS[5]])
+def test_a_failed_notebook_is_named_and_an_edited_one_shows_no_old_score(finished, tmp_path, capfd):
     folder = shutil.copytree(finished, tmp_path / "smoke")
-    (folder / "figures/05_bars.png").unlink()
-    assert run_study(tmp_path) == 1
+    put_notebook(tmp_path / "11_broken.ipynb", "raise KeyError('<b>lost')")
+    edited = NOTEBOOKS[6].read_text().replace("study.stage2(encoder)", "study.stage2(encoder, epochs=1)")
+    (tmp_path / NOTEBOOKS[6].name).write_text(edited)
+    shutil.copyfile(NOTEBOOKS[5], tmp_path / "12_copy.ipynb")  # with the number and the claims that it had
+    assert run_study(tmp_path, "--notebooks", str(tmp_path), "--only", "11", "12") == 1
     printed = capfd.readouterr()
-    assert re.search(r"00_broken.ipynb failed in cell \[\d\], `raise KeyError.*lost", printed.err)
-    assert re.search(r"(?s)Scorecard.*4\.1 .*lab j .*Report: ", printed.out)
-    assert (folder / "figures/05_bars.png").exists()
+    assert re.search(r"11_broken.ipynb failed in cell \[\d\], `raise KeyError.*lost", printed.err)
+    assert re.search(r"(?s)mAP.*rde_untuned +\d.*Scorecard.*4\.1 .*lab j .*Report: ", printed.out)
     assert "&lt;b&gt;lost" in (folder / "report.html").read_text()
-    assert len(pd.read_csv(folder / "results.csv")) == len(pd.read_csv(finished / "results.csv"))
+
+    before, after = (
+        pd.read_csv(each / "results.csv", dtype={"notebook": str}) for each in (finished, folder)
+    )
+    assert after.query("notebook != '12'").values.tolist() == before.query("notebook != '06'").values.tolist()
+    assert (folder / "figures/12_bars.png").read_bytes() == (folder / "figures/05_bars.png").read_bytes()
+    card = pd.read_csv(folder / "tables/scorecard.csv", dtype=str)
+    assert card.query("id == '4.5a'")["notebook"].tolist() == ["05"] and "4.6a" not in set(card["id"])
+    assert not [*folder.glob("06_*"), *folder.glob("*/06*")]
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.parametrize("width", [390, 683])
+def test_the_report_can_be_read_on_a_narrow_screen(finished, width):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(
+            viewport={"width": width, "height": 800}
+        )
+        page.goto((finished / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        edges = "nodes => nodes.map(node => node.getBoundingClientRect().right)"
+        assert max(page.eval_on_selector_all("#scorecard td, math[display=block] > *", edges)) <= width
+        assert page.locator("nav").bounding_box()["y"] < 2000

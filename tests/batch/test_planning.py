@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers import put_notebook
 from unireid.batch.notebooks import chosen_notebooks
-from unireid.batch.plans import NotebookPlans, arms_of
+from unireid.batch.plans import asked_by
 from unireid.cli import main
-from unireid.study.profiles import Parameters
+from unireid.study.parameters import Parameters
 
 
 @pytest.mark.slow
@@ -38,6 +39,7 @@ def test_plain_papermill_plans_and_refuses_a_typo(tmp_path):
 def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     assert main(["study", "--profile", "paper", "--out", str(tmp_path), "--dry-run"]) == 0
     printed = capsys.readouterr().out
+    assert "The paper's claims, in 18 rows" in printed and "cannot be tested" not in printed
     assert "07_comparison" in printed and set(re.findall(r"Not run: (?:watched )?([a-z]+)", printed)) == {
         "warm",
         "lasting",
@@ -45,32 +47,20 @@ def test_the_paper_profile_plans_without_data(tmp_path, capsys):
     assert printed.count("Expected layout") == 13 and not list(tmp_path.iterdir())
 
 
-def test_planning_runs_nothing_past_the_plan(tmp_path):
-    start = f"from unireid.study import Study\nstudy = Study('10', profile='smoke', out={str(tmp_path)!r})\n"
-    for source, arms in (("study.plan({'a': study.stage1()})\n1 / 0", ["a"]), ("1 / 0", [])):
-        cell = {"cell_type": "code", "metadata": {}, "source": start + source}
-        (tmp_path / "10_mine.ipynb").write_text(json.dumps({"cells": [cell]}))
-        assert list(arms_of(tmp_path / "10_mine.ipynb", {})) == arms
-
-
-def test_planning_finds_a_helper_in_the_working_folder_and_a_lessons_function(
-    open_study, tmp_path, monkeypatch
-):
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["plan", "run", "validated"])
+def test_planning_takes_an_ordinary_notebook_and_ends_where_it_would_train(tmp_path, monkeypatch, call):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
-    (tmp_path / "my_settings.py").write_text("SEED = 3")
-    start = "import my_settings\nfrom unireid.study import Study\nstudy = Study('10', profile='smoke')"
-    cells = [
-        {
-            "cell_type": "code",
-            "metadata": {"tags": ["lesson"]},
-            "source": "def name():\n    return 'a'\n1 / 0",
-        },
-        {"cell_type": "code", "metadata": {}, "source": start + "\nstudy.plan({name(): study.stage1()})"},
-    ]
-    (file := tmp_path / "10_mine.ipynb").write_text(json.dumps({"cells": cells}))
-    plans = NotebookPlans([file], open_study().runs)
-    assert not plans.failures and list(plans.of[file].arms) == ["a"]
+    (tmp_path / "my_settings.py").write_text("NAME = 'a'")
+    notebook = put_notebook(
+        tmp_path / "10_mine.ipynb",
+        "%matplotlib inline\nimport my_settings\nfrom unireid.study import Study",
+        "%%time\nstudy = Study('10', profile='smoke')",
+        f"if True:\n    study.{call}({{my_settings.NAME: study.stage1()}})",
+        "1 / 0",
+    )
+    arms, _ = asked_by(notebook, Parameters())
+    assert list(arms) == ["a"] and not list(tmp_path.glob("outputs/smoke/runs"))
 
 
 @pytest.mark.parametrize("name", ["{a} $b$ 'c\" %41", os.fsdecode(b"caf\xe9")])

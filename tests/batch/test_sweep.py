@@ -20,7 +20,7 @@ def test_a_sweep_shares_stage_1_and_ends_in_validation_scores(open_study, tmp_pa
     assert table.loc["stage2.loss.margin=0.4", "T2I mAP"] == pytest.approx(expected.mean(), abs=0.01)
     assert rf"$\pm$ {expected.std():.1f}" in file.with_suffix(".tex").read_text()
     assert (study.folder / f"figures/{file.stem}.png").exists()
-    assert not [*study.folder.glob("runs/*/scores/test-*"), *study.folder.glob("results.csv")]
+    assert not [*study.folder.glob("scores/*/test-*"), *study.folder.glob("results.csv")]
 
 
 @pytest.mark.parametrize(

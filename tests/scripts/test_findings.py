@@ -1,22 +1,15 @@
 """What the repository shows follows from the scores that it holds."""
 
-import re
 import runpy
 
 import pandas as pd
 import pytest
 
 from tests.helpers import ROOT, STUDIES
-from unireid.study import scorecard
-from unireid.study.results import KEY, read_rows
-from unireid.study.verdicts import Difference, differences_of, paired_interval
+from unireid.study.results import KEY
+from unireid.utils.files import write_csv
 
-JUDGED = [study for study in STUDIES if (study / "tables/scorecard.csv").exists()]
 findings = runpy.run_path(ROOT / "scripts/findings.py")
-
-
-def people_of(study):
-    return pd.read_parquet(study / "person_ap")
 
 
 @pytest.mark.parametrize("page", findings["PAGES"], ids=lambda page: page.name)
@@ -29,36 +22,24 @@ def test_the_pages_tables_are_those_of_the_published_results(page):
 @pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
 @pytest.mark.slow
 def test_each_map_is_the_mean_over_its_people(study):
-    people = people_of(study).eval("total = ap * queries").groupby(KEY)[["total", "queries"]].sum()
-    scores = read_rows(study / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
-    gaps = scores.set_index(KEY)["value"] - people["total"] / people["queries"]
-    assert (gaps.abs() < 1e-3).all()
+    record = findings["record"](study.name)
+    assert list(record.results) == [file.stem for file in sorted(study.glob("questions/*"))]
+    for results in record.results.values():
+        people = results.people.eval("total = ap * queries").groupby(KEY)[["total", "queries"]].sum()
+        gaps = results.map.set_index(KEY)["value"] - people["total"] / people["queries"]
+        assert (gaps.abs() < 1e-3).all()
 
 
-@pytest.mark.parametrize("study", JUDGED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
 @pytest.mark.slow
-def test_each_verdict_takes_in_every_published_seed(study):
-    people = dict(iter(people_of(study).groupby("notebook")))
-    card = pd.read_csv(study / "tables/scorecard.csv", dtype={"notebook": str}).dropna(subset="ours")
-    assert len(card)
-    for row in card.itertuples():
-        better, worse = (re.findall(r"\w+\b(?!\()", side) for side in row.arms.split(" - "))
-        own = people[row.notebook]
-        own = own if row.task == "both" else own[own["task"] == row.task]
-        interval = paired_interval(differences_of(own, Difference(better=better, worse=worse).weights))
-        found = interval.estimate, interval.low, interval.high
-        assert found == pytest.approx((row.ours, row.low, row.high), abs=0.01), row.id
-
-
-@pytest.mark.parametrize("study", JUDGED, ids=lambda folder: folder.name)
-def test_each_verdict_is_corrected_for_all_of_its_family(study):
-    card = scorecard.read(study)
-    assert card.equals(scorecard.corrected(card))
-    assert (card.query("ours != ''")["holm p"] != "").all()
+def test_the_published_tables_are_those_of_the_published_scores(study, tmp_path):
+    for name, table in findings["views"](study.name).items():
+        write_csv(table, tmp_path / "now.csv")
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv"), pd.read_csv(study / name))
 
 
 def test_the_demo_is_a_sound_instrument():
-    scores = read_rows(STUDIES[0] / "results.csv", [*KEY, "metric", "value"]).query("metric == 'map'")
+    scores = pd.read_csv(STUDIES[0] / "results.csv", dtype={"notebook": str}).query("metric == 'map'")
     assert set(scores.groupby(["notebook", "arm"])["seed"].agg(frozenset)) == {frozenset(range(5))}
     by_seed = scores.query("notebook == '00'").pivot_table("value", "seed", "task")
     assert (by_seed.std() <= 1.5).tolist() == [True, True]

@@ -1,95 +1,59 @@
 import runpy
+import shutil
 
 import nbformat
 import pandas as pd
 import pytest
 
-from tests.helpers import ROOT, STUDIES
+from tests.helpers import ROOT, smoke_study
 from unireid import UserError
+from unireid.study import Record, workspace
 
 pytestmark = pytest.mark.slow
 publishing = runpy.run_path(ROOT / "scripts/publish.py")
+keep_outputs = runpy.run_path(ROOT / "scripts/keep_outputs.py")["keep_outputs"]
 
 
-def restored(folder):
-    """The published scores of `laptop_clip` as a study has them, with only the first notebooks' people."""
-    publishing["restore"](study := folder / "laptop_clip")
-    for file in study.glob("person_ap/0[2-9].csv"):
-        file.unlink()
-    return study
+def run(study):
+    return study.run({"first": study.stage1()})
 
 
-def test_another_seed_changes_no_earlier_seeds_file(tmp_path):
-    study = restored(tmp_path)
-    publishing["publish"](study, tmp_path)
-    before = {
-        file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop_clip/person_ap/*")
-    }
-    rows = pd.read_csv(file := study / "person_ap/00.csv", dtype=str)
-    pd.concat([rows, rows.query("seed == '0'").assign(seed=9)]).to_csv(file, index=False)
-    publishing["publish"](study, tmp_path)
-    after = {
-        file: file.stat().st_mtime_ns for file in tmp_path.glob("outputs/published/laptop_clip/person_ap/*")
-    }
-    assert len(after) == len(before) + 1 and before.items() < after.items()
+@pytest.fixture
+def published(trained_study, tmp_path):
+    run(trained_study)
+    (trained_study.folder / "figures").mkdir()
+    for name in ("figures/00_people.png", "figures/00_text_queries.png", "report.html"):
+        (trained_study.folder / name).write_text("someone")
+    publishing["publish"](trained_study.workspace, tmp_path / "published")
+    return tmp_path / "published"
 
 
-def test_stale_scores_are_not_published(tmp_path):
-    rows = pd.read_csv(file := restored(tmp_path) / "results.csv", dtype=str)
-    rows.assign(marks="stale").to_csv(file, index=False)
-    with pytest.raises(UserError, match="stale"):
-        publishing["publish"](file.parent, tmp_path)
+def test_a_new_seed_pools_with_the_published_ones_and_changes_no_file_of_theirs(published, tmp_path):
+    before = (published / "scores/seed-0.parquet").stat().st_mtime_ns
+    shutil.copytree(tmp_path / "smoke/data", tmp_path / "elsewhere/smoke/data")
+    study = smoke_study(tmp_path / "elsewhere", seeds=[1])
+    run(study)
+    with pytest.raises(UserError, match="lacks seed 0 of notebook test"):
+        publishing["publish"](study.workspace, published)
+    publishing["restore"](study.workspace, published)
+    results = run(study)
+    publishing["publish"](study.workspace, published)
+    assert results.seeds == [0, 1] and Record(published).results["test"].scores.equals(results.scores)
+    assert (published / "scores/seed-0.parquet").stat().st_mtime_ns == before
 
 
-def test_no_picture_or_caption_is_published(tmp_path):
-    study = restored(tmp_path)
-    private = ["figures/00_people.png", "figures/00_text_queries.png", "report.html", "00_pipeline.ipynb"]
-    (study / "figures").mkdir(exist_ok=True)
-    for name in private:
-        (study / name).write_text("someone")
-    publishing["publish"](study, tmp_path)
-    copied = [file for file in (tmp_path / "outputs").rglob("*") if file.is_file()]
-    assert {file.name for file in copied} >= {file.name for file in STUDIES[1].glob("[ft]*/*")}
-    assert not any(file.read_bytes() == b"someone" for file in copied)
+def test_published_scores_outlast_the_code_but_then_pool_with_nothing(published, trained_study, monkeypatch):
+    scores = pd.read_csv(trained_study.folder / "results.csv")["value"]
+    monkeypatch.setattr(workspace, "TRAINING_CODE", "changed")
+    assert Record(published).results["test"].scores["value"].tolist() == pytest.approx(scores.tolist())
+    with pytest.raises(UserError, match="no seed can be pooled"):
+        publishing["restore"](trained_study.workspace, published)
+    with pytest.raises(UserError, match="has no scores"):
+        publishing["publish"](trained_study.workspace, published)
 
 
-def test_a_study_that_lacks_a_published_seed_replaces_nothing(tmp_path):
-    study = restored(tmp_path)
-    publishing["publish"](study, tmp_path)
-    rows = pd.read_csv(study / "results.csv", dtype=str)
-    rows.query("seed == '0'").assign(seed=9).to_csv(study / "results.csv", index=False)
-    with pytest.raises(UserError, match="lacks seed 0 of notebook 00"):
-        publishing["publish"](study, tmp_path)
-    assert pd.read_csv(tmp_path / "outputs/published/laptop_clip/results.csv", dtype=str).equals(rows)
-
-
-@pytest.mark.parametrize(("seeds", "shown"), [([3], "published"), ("3,0", "published"), ([0, 3], "new")])
-def test_a_later_seed_leaves_what_shows_seed_0_alone(tmp_path, seeds, shown):
-    study = restored(tmp_path)
-    names = ["tables/02_validation.csv", "figures/02_forgetting.png", "tables/02_scores.csv"]
-    for text in ("published", "new"):
-        for name in names:
-            (study / name).write_text(text)
-        publishing["publish"](study, tmp_path)
-        ran = nbformat.v4.new_notebook(metadata={"papermill": {"parameters": {"seeds": seeds}}})
-        nbformat.write(ran, study / "02_losses.ipynb")
-    target = tmp_path / "outputs/published/laptop_clip"
-    assert [(target / name).read_text() for name in names] == [shown, shown, "new"]
-
-
-@pytest.mark.parametrize("study", STUDIES, ids=lambda folder: folder.name)
-def test_a_run_scores_alike_in_every_notebook(study):
-    assert publishing["mixed_seeds"](study) == []
-
-
-def test_a_seed_that_mixes_two_trainings_is_not_published(tmp_path):
-    study = restored(tmp_path)
-    rows = pd.read_csv(study / "results.csv", dtype={"notebook": str})
-    rows.loc[(rows["notebook"] == "00") & (rows["seed"] == 0), "value"] += 0.1
-    rows.to_csv(study / "results.csv", index=False)
-    with pytest.raises(UserError, match=r"Seed 0 .* mixes two trainings"):
-        publishing["publish"](study, tmp_path)
-    assert not (tmp_path / "outputs").exists()
+def test_no_image_or_caption_is_published(published):
+    assert not any(file.read_bytes() == b"someone" for file in published.rglob("*.*"))
 
 
 def test_a_notebook_takes_outputs_only_from_a_finished_run_of_itself(tmp_path):
@@ -100,8 +64,8 @@ def test_a_notebook_takes_outputs_only_from_a_finished_run_of_itself(tmp_path):
 
     outputs = [nbformat.v4.new_output("stream", name=name, text=name) for name in ("stdout", "stderr")]
     source = saved("source", "go()")
-    publishing["keep_outputs"](saved("ran", "go()", outputs, papermill={"status": "completed"}), source)
+    keep_outputs(saved("ran", "go()", outputs, papermill={"status": "completed"}), source)
     for code, status in (("stop()", "completed"), ("go()", "failed")):
         with pytest.raises(UserError, match="no finished run"):
-            publishing["keep_outputs"](saved("ran", code, papermill={"status": status}), source)
+            keep_outputs(saved("ran", code, papermill={"status": status}), source)
     assert nbformat.read(source, 4).cells[0].outputs == outputs[:1]

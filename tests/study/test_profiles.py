@@ -3,7 +3,8 @@ import pytest
 from tests.helpers import put_captions, put_pictures
 from unireid import UserError
 from unireid.study import LARGE
-from unireid.study.profiles import Parameters, load_profile
+from unireid.study.parameters import Parameters
+from unireid.study.profiles import load_profile
 
 
 def put_all_thirteen(root, people=4):

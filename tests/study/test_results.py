@@ -14,7 +14,7 @@ from unireid.study import LARGE
 def test_a_composed_arm_takes_each_task_from_its_source(open_study):
     study = open_study(seeds=[0, 1])
     arms = {"a": study.stage2(study.stage1()), "b": study.stage2(study.stage1(), frozen=False)}
-    assert study.validated(arms).shape == (4, 2) and not list(study.folder.glob("runs/*/scores/test-*"))
+    assert study.validated(arms).shape == (4, 2) and not list(study.folder.glob("scores/*/test-*"))
     by_seed = {0: "a", 1: "b"}
     scores = study.run(arms, composed={"two": ("a", "b"), "best": (by_seed, by_seed)}).map
     value = scores.set_index(["arm", "seed", "task"])["value"]
@@ -26,12 +26,13 @@ def test_a_composed_arm_takes_each_task_from_its_source(open_study):
 
 @pytest.mark.slow
 def test_a_composed_arm_has_the_domains_and_budgets_of_its_earlier_seeds_too(open_study):
-    for seed, chosen in enumerate("ba"):
+    for seed in (0, 1):
         study = open_study(seeds=[seed])
         at_home = study.stage1(multi_camera=[study.data.benchmark("i2i").name])
         arms = {"a": study.stage2(study.stage1()), "b": at_home}
-        results = study.run(arms, composed={"best": ({seed: chosen}, "a")})
-    assert results.seen["best"] == results.seen["a"] | results.seen["b"] != results.seen["a"]
+        results = study.run(arms, composed={"best": ({0: "b", 1: "a"}, "a")})
+    seen = results.rows.query("task == 'i2i'").groupby("arm")["seen"].agg(list).to_dict()
+    assert seen == {"a": [False, False], "b": [True, True], "best": [True, False]}
     assert set(results.budgets["best"].split(" or ")) == {results.budgets["a"], results.budgets["b"]}
 
 
@@ -76,7 +77,7 @@ def test_other_seeds_and_notebooks_keep_their_rows_and_only_like_settings_pool(o
     assert ",".join(stored(study)) == "notebook,arm,target,seed,task,benchmark,metric,value,marks,revision"
 
     study, results = run("00", seeds=1, overrides={"stage1.steps": 1})
-    assert results.seeds == [1] and len(stored(study)) == 30
+    assert results.seeds == [1] and len(stored(study)) == 20
     assert results.scores["marks"].str.contains("set stage1.steps=1").all()
 
 
@@ -106,3 +107,13 @@ def test_an_arm_without_its_data_is_not_run(open_study):
     results = study.run({"large": study.stage2(study.stage2(None, LARGE)), "plain": study.stage1()})
     assert results.not_run == {"large": "the smoke profile has no large captioned set."}
     assert set(stored(study)["arm"]) == {"plain"}
+
+
+@pytest.mark.slow
+def test_a_notebook_can_run_its_arms_in_several_calls(trained_study):
+    study = trained_study
+    first = study.run({"first": study.stage1()})
+    study.run({"second": study.stage2(study.stage1())})
+    before = stored(study)
+    assert study.run({"first": study.stage1()}).arms == first.arms == ["first"]
+    assert stored(study).equals(before) and set(before["arm"]) == {"first", "second"}

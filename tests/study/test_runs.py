@@ -5,19 +5,20 @@ import pytest
 import torch
 
 from tests.helpers import VIT, plan_of, put_pictures, same_weights
-from unireid.study import planning, runs
+from unireid.study import cache, planning
 from unireid.training.stage1 import Stage1Objective
+from unireid.utils.digests import source_digest
 
 
 def test_a_run_is_trained_once(trained_study, open_study, monkeypatch):
-    monkeypatch.setattr(runs, "train", lambda *_, **__: pytest.fail("trained again"))
+    monkeypatch.setattr(cache, "train", lambda *_, **__: pytest.fail("trained again"))
     arms = {"ours": trained_study.stage2(trained_study.stage1())}
     assert open_study("other").run(arms).averages.equals(trained_study.run(arms).averages)
 
 
 def test_other_training_code_trains_again_and_keeps_the_old_run(trained_study, monkeypatch):
     old = trained_study.train(trained_study.stage1())
-    monkeypatch.setattr(runs, "TRAINING_CODE", "changed")
+    monkeypatch.setattr(cache, "TRAINING_CODE", "changed")
     new = trained_study.train(trained_study.stage1())
     assert new.folder != old.folder and new.is_finished and old.is_finished
 
@@ -38,6 +39,8 @@ def test_a_run_is_trained_again_if_its_start_has_other_weights(trained_study, mo
     shutil.rmtree(study.train(study.stage1()).folder)
     assert plan_of(study, arms).table()["state"].tolist() == ["to train", "to train"]
     monkeypatch.setattr(Stage1Objective, "after_step", lambda _: None)
+    assert study.run(arms).averages.equals(before)  # The scores are there, so nothing is trained.
+    study.train(study.stage1())
     assert (study.run(arms).averages != before).all(axis=None)
     run = study.train(arms["ours"])
     assert run.model.image.trunk.top.maps.equal(run.start.model.image.trunk.top.maps)
@@ -84,7 +87,7 @@ def test_no_test_picture_reaches_training_or_validation(open_study, two_stage):
 
 @pytest.mark.slow
 def test_two_studies_in_one_folder_train_a_run_once(open_study, monkeypatch, capsys):
-    first, second, train, trainings = open_study(), open_study(), runs.train, []
+    first, second, train, trainings = open_study(), open_study(), cache.train, []
     rival = threading.Thread(target=second.train, args=[second.stage1()])
 
     def while_a_rival_starts(*given, **options):
@@ -94,7 +97,20 @@ def test_two_studies_in_one_folder_train_a_run_once(open_study, monkeypatch, cap
             rival.join(0.05)
         return train(*given, **options)
 
-    monkeypatch.setattr(runs, "train", while_a_rival_starts)
+    monkeypatch.setattr(cache, "train", while_a_rival_starts)
     first.train(first.stage1())
     rival.join()
     assert len(trainings) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["run.json", "history.csv", "model/weights.safetensors"])
+def test_a_damaged_run_is_trained_again(trained_study, two_stage, file):
+    run = trained_study.train(trained_study.stage1())
+    (run.folder / file).write_bytes(bytes(512) + (run.folder / file).read_bytes()[512:])
+    assert same_weights(trained_study.train(run.arm).model, two_stage.start.model)
+
+
+def test_every_file_that_a_key_hashes_is_there():
+    with pytest.raises(FileNotFoundError):
+        source_digest("metrics.py", "renamed.py")

@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from unireid.study import Claim, Difference, paper, scorecard, tables
-from unireid.study.results import Results
-from unireid.study.verdicts import Interval, judge, paired_interval, verdict
-from unireid.study.workspace import StudyFolder
+from unireid.metrics import METRICS
+from unireid.study import Claim, Difference, NotRun, Record, paper, tables
+from unireid.study.results import Question, Results
+from unireid.study.statistics import Interval, holm, paired_interval
+from unireid.study.verdicts import Verdict, for_reading, judge, scorecard
 
 
 def simulated(rng, effect, seeds=3, person_noise=5.0, seed_noise=0.5, people=200):
@@ -28,7 +29,7 @@ def simulated(rng, effect, seeds=3, person_noise=5.0, seed_noise=0.5, people=200
 def test_no_effect_is_called_one_about_once_in_twenty(seeds, seed_noise):
     rng = np.random.default_rng(0)
     verdicts = Counter(
-        verdict(paired_interval(simulated(rng, 0, seeds, seed_noise=seed_noise))) for _ in range(300)
+        paired_interval(simulated(rng, 0, seeds, seed_noise=seed_noise)).verdict() for _ in range(300)
     )
     assert 0.01 <= (verdicts["supported"] + verdicts["contradicted"]) / 300 <= 0.09
 
@@ -38,7 +39,7 @@ def test_no_effect_is_called_one_about_once_in_twenty(seeds, seed_noise):
 def test_a_known_effect_is_found(effect, expected):
     rng = np.random.default_rng(0)
     intervals = [paired_interval(simulated(rng, effect)) for _ in range(40)]
-    assert {verdict(interval) for interval in intervals} == {expected}
+    assert {interval.verdict() for interval in intervals} == {expected}
     assert np.mean([each.low < effect < each.high for each in intervals]) >= 0.85
 
 
@@ -64,72 +65,77 @@ def test_the_same_people_in_two_benchmarks_are_no_new_evidence():
 )
 def test_the_rule(low, high, threshold, expected):
     interval = Interval((low + high) / 2, (high - low) / 2 / 1.96)
-    assert verdict(interval, threshold) == expected
+    assert interval.verdict(threshold) == expected
     assert (interval.p_value(threshold) < 0.05) == (expected in ("supported", "contradicted"))
 
 
 def test_holms_steps():
     p = pd.Series([0.01, 0.04, 0.03, 0.005])
-    assert scorecard.holm(p, 4).sort_index().tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    assert holm(p, 4).sort_index().tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
-def judged(claim_id, p, notebook, verdict="supported"):
-    numbers = {"ours": 2.0, "low": 0.1, "high": 3.9, "p": p, "seeds": "5", "source": "demo, simulated data"}
-    return {"id": claim_id, "notebook": notebook, "verdict": verdict, "uncorrected": verdict} | numbers
+def results_of(people, seen=()):
+    """From a table of APs by arm, seed, task, benchmark and person."""
+    rows, scores = [], []
+    for (arm, seed, task, benchmark), own in people.groupby(["arm", "seed", "task", "benchmark"]):
+        place = {"arm": arm, "target": "", "seed": seed, "task": task, "benchmark": benchmark}
+        rows.append(place | {"score": len(scores), "marks": "", "budget": "", "seen": benchmark in seen})
+        scores.append(
+            dict.fromkeys(METRICS, 0) | {"people": own[["person", "ap", "queries"]].to_dict("list")}
+        )
+    question = Question(notebook="mine", arms=dict.fromkeys(people["arm"], ""), rows=rows)
+    return Results(question, scores.__getitem__)
 
 
-def updated(folder, rows):
-    scorecard.update(StudyFolder(folder), rows[0]["notebook"], rows)
-    return scorecard.read(folder)
+def ahead_by(effect, **claim):
+    """The row for an arm that leads by so much, over the seen benchmark `a` and the unseen `b`."""
+    gains = simulated(np.random.default_rng(0), 0, person_noise=1)
+    gains["ap"] += effect + 3 - np.average(gains["ap"], weights=gains["queries"])
+    gains = pd.concat([gains, gains.assign(benchmark="b", ap=gains["ap"] - 6)])
+    results = results_of(pd.concat([gains.assign(arm="a"), gains.assign(arm="b", ap=0.0)]), seen=["a"])
+    return judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b", **claim), results)
 
 
-def test_each_family_is_corrected_apart_and_anew_with_each_notebook(tmp_path, monkeypatch):
-    assert updated(tmp_path, [judged("4.1", 0.03, "01")])["holm p"].item() == "0.54"  # 17 are to come.
-    monkeypatch.setattr(scorecard, "CLAIMS", 0)
-    rows = [judged("4.2a", 0.04, "02", "contradicted"), judged("4.2 control", 0.04, "02")]
-    rows += [judged("lab a", 0.04, "02"), {"id": "4.2c", "notebook": "02", "verdict": "not tested"}]
-    card = updated(tmp_path, rows)
-    assert card["verdict"].tolist() == [
-        "inconclusive",
-        "inconclusive",
-        "supported",
-        "supported",
-        "not tested",
-    ]
-    assert scorecard.for_reading(card)["verdict"].iloc[0] == "inconclusive, after correction"
-    card = updated(tmp_path, [judged("4.2a", 0.001, "02", "contradicted")])
-    assert card["verdict"].tolist() == ["supported", "contradicted"]
+def judged(id, p, verdict="supported", **others):
+    numbers = {"ours": 2.0, "low": 0.1, "high": 3.9, "p": p, "seeds": 5}
+    return {"id": id, "family": "own", "verdict": verdict, "uncorrected": verdict} | numbers | others
 
 
-def test_a_released_scorecard_keeps_its_rows(tmp_path):
-    (tmp_path / "tables").mkdir()
-    (tmp_path / "results.json").write_text('{"format": "results", "version": 1}')
-    (tmp_path / "tables/scorecard.csv").write_text(
-        "id,claim,task,paper,ours,low,high,verdict,arms,by benchmark,seeds,note,notebook,source\n"
-        "4.1,Poor,i2i,+29.1,22.45,21.15,23.75,supported,a - b,x +22.4,3,,01,real data\n"
+def test_each_family_is_corrected_apart_and_the_papers_counts_claims_to_come():
+    rows = [judged("4.1", 0.03, family="paper"), judged("c", 0.04, family="controls")]
+    card = scorecard([*rows, {"id": "4.2c", "family": "paper", "verdict": "not tested"}])
+    assert card["verdict"].tolist() == ["inconclusive", "supported", "not tested"]
+    assert card["holm p"][:2].tolist() == pytest.approx([0.03 * 17, 0.04])
+    assert for_reading(card)["verdict"].iloc[0] == "inconclusive, after correction"
+
+
+def test_a_users_claims_are_one_family_whatever_their_ids():
+    family = Claim(id="arc", claim="", task="i2i", better="a", worse="b").family
+    card = scorecard(
+        [judged("arc", 0.045, family=family), judged("lora", 0.5, "inconclusive", family=family)]
     )
-    before = scorecard.read(tmp_path)
-    card = updated(tmp_path, [judged("4.2a", 0.03, "02")])
-    assert card.iloc[0].tolist() == before.iloc[0].tolist() and card["holm p"][1] == "0.54"
-    assert scorecard.NOT_CORRECTED in (text := scorecard.as_text(tmp_path)) and "+22.4 [+21.1, +23.8]" in text
+    assert card["verdict"].tolist() == ["inconclusive", "inconclusive"]
+
+
+def test_a_claim_that_is_stated_twice_stands_once():
+    rows = [judged("a", 0.02), judged("b", 0.04), judged("4.1", 0.001, family="paper")]
+    reworded = judged("4.1", 0.5, family="paper", claim="Other words")
+    assert scorecard([*rows, *rows, reworded]).equals(scorecard(rows))
+
+
+def test_a_difference_is_rounded_once():
+    card = scorecard([ahead_by(10.549)])
+    said = [for_reading(card)["ours [95% interval]"].item(), str(Verdict.find(card, "x", "", ""))]
+    assert card["ours"].item() == pytest.approx(10.549) and all("+10.5 " in each for each in said)
 
 
 @pytest.mark.parametrize(
     ("effect", "paper", "size", "holds"),
-    [(0.5, "+0.6", "small", "yes"), (4, "+29.1", "", "no"), (4, "positive", "", "")],
+    [(0.5, "+0.6", "small", "yes"), (4, "+29.1", "", "no"), (4, "positive", "", None)],
 )
 def test_size_the_papers_figure_and_domains_stand_beside_a_verdict(effect, paper, size, holds):
-    seen = simulated(np.random.default_rng(0), effect + 3, person_noise=1)
-    seen["ap"] += effect + 3 - np.average(seen["ap"], weights=seen["queries"])
-    unseen = seen.assign(benchmark="b", ap=seen["ap"] - 6)
-    gains = pd.concat([seen, unseen])
-    people = pd.concat([gains.assign(arm="a"), gains.assign(arm="b", ap=0.0)])
-    results = Results(
-        people.assign(metric="map", marks=""), people, ["a", "b"], {}, seen={"a": {("i2i", "a")}}
-    )
-    claim = Claim(id="x", claim="x", task="i2i", better="a", worse="b", paper=paper)
-    row = judge(claim, results, pd.DataFrame())
-    assert (row["size"], row["holds paper"]) == (size, holds)
+    row = ahead_by(effect, paper=paper)
+    assert (row["size"], row.get("holds paper")) == (size, holds)
     apart = re.fullmatch(r"seen (\S+) .*; unseen (\S+) .*", row["by domain"]).groups()
     assert list(map(float, apart)) == pytest.approx([row["ours"] + 3, row["ours"] - 3], abs=0.06)
 
@@ -139,11 +145,11 @@ def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, 
     study = open_study(profile=real_profile, data_root=real_root)
     results = study.run({"ours": study.stage2(study.stage1()), "rde": study.stage2(frozen=False)})
     study.judge(results, Claim(id="4.1", claim="x", task="i2i", better="ours", worse="rde"))
-    card = scorecard.read(study.folder)
+    card = Record(study.folder).scorecard()
     assert re.fullmatch("†.*captions: ours. .*not searched for: rde.", card["note"].item())
-    assert scorecard.for_reading(card)["verdict"].item().endswith("†")
+    assert for_reading(card)["verdict"].item().endswith("†")
     assert tables.scores(results)["", "", "marks"].str.startswith("†").tolist() == [True, False]
-    assert card["budgets"].item() == "ours: 6 + 4 steps, 144 pictures; rde: 4 steps, 48 pictures"
+    assert card["budgets"].item() == "ours: 6 + 4 steps, 144 images; rde: 4 steps, 48 images"
 
 
 @pytest.mark.parametrize(
@@ -158,26 +164,21 @@ def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, 
     ],
 )
 def test_the_papers_differences_come_from_its_tables(task, better, worse, expected):
-    claim = Claim(id="x", claim="x", task=task, better=better, worse=worse)
-    row = judge(
-        claim, Results(pd.DataFrame(), pd.DataFrame(), [], {claim.worse[0]: "no data."}), paper.averages()
-    )
-    assert (row["paper"], row["verdict"]) == (expected, "not tested") and "no data." in row["note"]
+    assert paper.difference(Claim(id="x", claim="x", task=task, better=better, worse=worse)) == expected
 
 
-def test_a_verdict_agrees_with_the_score_table_and_owns_up_to_a_stand_in(shared_study):
+def test_a_verdict_agrees_with_the_score_table_and_owns_up_to_a_stand_in(shared_study, capsys):
     arms = {"a": shared_study.stage2(shared_study.stage1()), "b": shared_study.stage2(frozen=False)}
-    results = shared_study.run(arms)
-    results.not_run["c"] = "no data."
-    claim = Claim(
-        id="x", claim="x", task="both", better="c", worse="b", otherwise=Difference(better="a", worse="b")
-    )
-    row, averages = judge(claim, results, paper.averages()), results.averages.mean(axis=1)
-    assert row["ours"] == pytest.approx(averages["a"] - averages["b"], abs=0.01)
+    results = shared_study.run(arms | {"c": NotRun("no data.")})
+    absent = Claim(id="y", claim="x", task="both", better="c", worse="b")
+    shared_study.judge(results, absent, absent.but(id="x", otherwise=Difference(better="a", worse="b")))
+    row = shared_study.verdict("x").row
+    averages = results.averages.mean(axis=1)
+    assert row["ours"] == pytest.approx(averages["a"] - averages["b"])
     assert row["arms"] == "a - b" and "other arms" in row["note"]
-    shared_study.judge(results, claim)
-    text = scorecard.as_text(shared_study.folder)
-    assert "leave out training noise" in text and "nan" not in text
+    assert "is not tested here. c did not run: no data." in str(shared_study.verdict("y"))
+    printed = capsys.readouterr().out
+    assert "leave out training noise" in printed and "nan" not in printed
 
 
 @pytest.mark.slow
@@ -185,19 +186,14 @@ def test_arms_that_are_one_model_test_no_claim(shared_study):
     arm = shared_study.stage2(shared_study.stage1())
     results = shared_study.run({"one": arm, "other": arm.but(watches=0)})
     claim = Claim(id="x", claim="x", task="t2i", better="one", worse="other")
-    assert judge(claim, results, paper.averages())["verdict"] == "not tested"
+    assert judge(claim, results)["verdict"] == "not tested"
 
 
 @pytest.mark.parametrize(
     ("verdict", "words"), [("supported", "Yes."), ("contradicted", "No."), ("inconclusive", "Maybe.")]
 )
-def test_a_conclusion_follows_its_verdict(tmp_path, verdict, words):
-    row = judged("lab a", 0.001, "08", verdict) | {
-        "claim": "It wins",
-        "task": "i2i",
-        "arms": "mean(a, b) - c",
-    }
-    updated(tmp_path, [row])
-    said = scorecard.verdict(tmp_path, "08", "lab a", "", "").answer("Yes.", "No.", "Maybe.")
+def test_a_conclusion_follows_its_verdict(verdict, words):
+    card = scorecard([judged("a", 0.001, verdict, claim="It wins", task="i2i", arms="mean(a, b) - c")])
+    said = Verdict.find(card, "a", "", "").answer("Yes.", "No.", "Maybe.")
     assert said.startswith(f'"It wins" is {verdict}: in I2I, mean(`a`, `b`) minus `c` is +2.0 mAP')
     assert said.endswith(f"(95% interval +0.1 to +3.9). {words}")

@@ -6,8 +6,8 @@ from unireid import UserError
 from unireid.study import Study
 
 
-def test_an_export_leaves_whatever_else_lies_in_its_folder(open_study, two_stage):
-    folder = (study := open_study()).export(two_stage)
+def test_an_export_leaves_whatever_else_lies_in_its_folder(trained_study, two_stage):
+    folder = (study := trained_study).export(two_stage)
     for name in ("index/index.json", "tuned/model.json", "notes.txt"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("mine")
@@ -16,38 +16,32 @@ def test_an_export_leaves_whatever_else_lies_in_its_folder(open_study, two_stage
 
 
 @pytest.mark.parametrize("name", ["model/model.json", "tables/test_t.csv"])
-def test_a_file_that_no_study_wrote_is_not_replaced(open_study, two_stage, name):
+@pytest.mark.parametrize("is_edit", [False, True])
+def test_a_file_that_a_user_wrote_or_edited_is_kept(trained_study, two_stage, name, is_edit):
     def write():
-        study.export(two_stage)
-        study.show(pd.DataFrame({"a": [1]}), "t", "")
+        trained_study.export(two_stage)
+        trained_study.show(pd.DataFrame({"a": [1]}), "t", "")
 
-    (file := (study := open_study()).folder / name).parent.mkdir()
-    file.write_text("mine")
-    with pytest.raises(UserError, match="Move it away"):
+    if is_edit:
         write()
-    assert file.read_text() == "mine"
-    file.rename(file.with_name("mine"))
-    write()
-    assert file.exists()
+    file = trained_study.folder / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("mine")
+    with pytest.warns(match="would have been lost"):
+        write()
+    assert [each.read_text() for each in trained_study.folder.glob(f"kept/*/{name}")] == ["mine"]
+    assert file.read_text() != "mine"
 
 
-def test_a_file_that_was_edited_since_is_kept(open_study):
-    (study := open_study()).show(table := pd.DataFrame({"a": [1]}), "t", "")
-    (study.folder / "tables/test_t.tex").write_text("mine")
-    with pytest.warns(match="had been changed"):
-        study.show(table, "t", "")
-    assert [file.read_text() for file in study.folder.glob("edited/*/tables/*")] == ["mine"]
-
-
-def test_an_edit_outlives_going_stale_twice(open_study):
-    study, table = open_study(), pd.DataFrame({"a": [1]})
+@pytest.mark.parametrize("content", ["", "[]", "{"])
+def test_a_damaged_list_of_files_is_mended(open_study, content):
+    study = open_study()
+    table = pd.DataFrame({"a": [1]})
     study.show(table, "t", "")
-    (study.folder / "tables/test_t.tex").write_text("mine")
-    with pytest.warns(match="had been changed"):
-        study.workspace.folder.set_aside("test")
+    whole = (study.folder / ".written.json").read_bytes()
+    (study.folder / ".written.json").write_text(content)
     study.show(table, "t", "")
-    study.workspace.folder.set_aside("test")
-    assert [file.read_text() for file in study.folder.glob("edited/*/tables/*")] == ["mine"]
+    assert (study.folder / ".written.json").read_bytes() == whole and not (study.folder / "kept").exists()
 
 
 def test_a_profile_that_needs_a_gpu_does_not_fall_back_on_the_cpu(tmp_path, monkeypatch):

@@ -11,7 +11,9 @@ import sys
 import threading
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import matplotlib
 import nbformat
@@ -89,7 +91,9 @@ class _Manager(AsyncKernelManager):
 class _Provisioner(LocalProvisioner):
     async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
         self.process = _Process(target=_serve, args=(cmd[0], options["env"]))
-        self.process.start()
+        # A new process imports the main module again, which may be a script with no guard.
+        with patch.dict(sys.modules, __main__=ModuleType("__main__")):
+            self.process.start()
         return self.connection_info
 
 

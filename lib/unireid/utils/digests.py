@@ -35,7 +35,8 @@ def revision() -> str:
 @cache
 def source_digest(*patterns: str) -> str:
     """Changes with these files of the package, but not with the layout, comments or docstrings of code."""
-    files = (file for pattern in patterns for file in sorted(PACKAGE.glob(pattern)))
+    # A name that matches nothing fails, so that a renamed file cannot drop out of a key.
+    files = (file for pattern in patterns for file in sorted(PACKAGE.glob(pattern)) or [PACKAGE / pattern])
     return digest([_bare(file.read_bytes()) if file.suffix == ".py" else file_digest(file) for file in files])
 
 
