@@ -1,12 +1,11 @@
 """The explorer on Market-1501 and on ten jittered copies, with two models. Times are the kernel's."""
 
 import argparse
-import io
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,9 @@ from torch.nn.functional import normalize
 from unireid.data.benchmarks import Benchmark
 from unireid.models.model import ReidModel
 from unireid.speed import in_fresh_process
-from unireid.study import Study
-from unireid.study.workspace import StudyFolder
+from unireid.study import Study, explorable
 from unireid.utils.errors import UserError
-from unireid.views.explorer import embeddings
+from unireid.views.explorer import EmbeddingCache, Explorer, embeddings
 from unireid.views.explorer.embeddings import embed
 
 ROUNDS = 20
@@ -46,10 +44,11 @@ def measure(tiny: bool, data_root: Path | None, out: Path | None, device: str) -
 
 def _measure(given: dict[str, Any], cache: Path, copies: int) -> dict[str, float]:
     import_module("unireid.views.explorer.widget")  # Imports are left out of the times.
-    began, study = time.perf_counter(), Study("speed", **given, interactive=True)
-    if not (study.folder / "runs.csv").exists():
+    began = time.perf_counter()
+    study = Study("speed", **given)
+    models = explorable.saved_models(study.runs, study.notebook, None)
+    if not models:
         raise UserError(f"{study.folder} holds no finished run. Run notebook 00 on laptop first.")
-    study.folder, study.workspace.folder = cache, StudyFolder(cache)  # Of the study, only its runs are read.
     benchmark = original = study.data.benchmark("i2i")
     if copies > 1:
         query, gallery = (_repeated(rows, copies) for rows in (original.query, original.gallery))
@@ -59,12 +58,19 @@ def _measure(given: dict[str, Any], cache: Path, copies: int) -> dict[str, float
         is_copied = wanted is benchmark and copies > 1
         return _jittered(model, original, copies) if is_copied else embed(model, wanted)
 
-    with mock.patch.object(embeddings, "embed", embedded), redirect_stdout(io.StringIO()):
-        explorer = study.explore(None, "two_stage", task="i2i")
-    assert explorer and explorer._controls
+    # As `study.explore` does, but nothing is written to the study.
+    folders = {label: model.folders for label, model in models.items()}
+    opened = EmbeddingCache(
+        folders, study.data, cache, partial(explorable.load, device=study.workspace.device)
+    )
+    pair = explorable.opening_pair(models, ["two_stage"], benchmark.name)
+    with mock.patch.object(embeddings, "embed", embedded):
+        explorer = Explorer(opened, pair, benchmark, study.source, live=True)
+        explorer.figure()
+    assert explorer._controls
     controls = explorer._controls
     result = {"gallery": len(benchmark.gallery), "opening, s": time.perf_counter() - began}
-    points = np.random.default_rng(0).permutation(len(controls.spaces[0].points))
+    points = np.random.default_rng(0).permutation(len(controls.spaces[0].xy))
     actions: dict[str, Callable[[int], None]] = {
         "a click": lambda turn: setattr(controls.plots[0], "selection", points[turn : turn + 1]),
         "a typed query": lambda turn: setattr(controls.text, "value", TEXT.format(turn)),
@@ -84,7 +90,7 @@ def _repeated(rows: pd.DataFrame, copies: int) -> pd.DataFrame:
 
 
 def _jittered(model: ReidModel, original: Benchmark, copies: int) -> dict[str, Tensor]:
-    """Spares embedding each picture ten times."""
+    """Spares embedding each image ten times."""
     vectors = {}
     for name, rows in embed(model, original).items():
         gallery, query = rows.split([len(original.gallery), len(original.query)])

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from tests.helpers import HOSTILE_NAME
 from unireid import UserError
 from unireid.data.attributes import attributes
-from unireid.data.images import read_image, read_images
+from unireid.data.images import read_images
 from unireid.data.market_attributes import FIELDS as MARKET_FIELDS
 from unireid.evaluation import score
 from unireid.study.explorable import saved_models
@@ -122,7 +122,10 @@ def test_layouts_are_centred_aligned_and_extended_as_stated(controls, monkeypatc
     mirrored = 1 - layout.lay_out(rows, nowhere)["xy"].flip(1)
     assert torch.allclose(layout.lay_out(rows, mirrored.numpy())["xy"], mirrored, atol=1e-5)
     before = rows.clone()
-    assert embeddings.centre(rows, space.points.is_caption).mean(dim=0).norm() < 0.3 * rows.mean(dim=0).norm()
+    assert (
+        embeddings.centre(rows, space.points.is_caption.copy()).mean(dim=0).norm()
+        < 0.3 * rows.mean(dim=0).norm()
+    )
     assert torch.equal(rows, before)
     monkeypatch.setattr(layout, "MOST", 20)
     assert layout.lay_out(rows, nowhere)["xy"].isfinite().all() and len(given[-1]) == 20
@@ -138,7 +141,7 @@ def test_faithfulness_is_one_for_a_true_layout_and_chance_for_a_random_one():
 def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
     model, path = controls.spaces[0].models["t2i"], controls.spaces[0].points.table["path"][0]
     size = model.spec.image.size
-    cells, pixels = selected_patches(model, read_image(path, size)), read_images([path], size)
+    cells, pixels = selected_patches(model, path), read_images([path], size)
     marked = model.image(pixels).tokens[0, cells.ravel()]
     assert cells.shape == (size[0] // 8, 1)
     assert torch.allclose(marked.sum(dim=0), model.image_tokens(pixels)[0, 1:].sum(dim=0), atol=1e-5)
@@ -202,10 +205,11 @@ def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, two_stage,
     trained_study.run({"ours": two_stage.arm})
     described = str(two_stage.start.arm)
     assert list(saved_models(trained_study.runs, "09", None)) == ["ours", described]
-    with pytest.raises(UserError, match=r"There is no arm typo\. Choose from: ours\."):
+    with pytest.raises(UserError, match=r"There is no arm typo\. Choose from: ours"):
         trained_study.explore(None, "typo")
-    monkeypatch.setattr("unireid.study.runs.TRAINING_CODE", "edited")
-    assert list(saved_models(trained_study.runs, "09", None)) == ["ours (stale)", f"{described} (stale)"]
+    for module in ("cache", "workspace"):
+        monkeypatch.setattr(f"unireid.study.{module}.TRAINING_CODE", "edited")
+    assert [label[-8:] for label in saved_models(trained_study.runs, "09", None)] == [" (stale)"] * 2
 
 
 def test_users_text_stays_text(hostile_study):

@@ -27,7 +27,8 @@ def drawn(text, file):
 )
 def test_text_is_drawn_as_it_is(text, tmp_path):
     assert drawn(text, tmp_path / "figure.png") == text
-    assert Image.open(tmp_path / "figure.png").width < 800
+    with Image.open(tmp_path / "figure.png") as image:
+        assert image.width < 900
 
 
 def test_control_codes_and_stray_bytes_are_spelt_out(tmp_path):

@@ -36,7 +36,7 @@ def lay_out(rows: Tensor, anchor: np.ndarray) -> dict[str, Tensor]:
 def project(rows: Tensor, start: np.ndarray | str) -> np.ndarray:
     """Two coordinates for each row, which UMAP moves there from `start`."""
     if len(rows) < 4:  # Too few for UMAP, and three points lie in a plane as they are.
-        left, lengths, _ = np.linalg.svd(rows - rows.mean(dim=0), full_matrices=False)
+        left, lengths, _ = np.linalg.svd((rows - rows.mean(dim=0)).numpy(), full_matrices=False)
         return np.pad(left * lengths, ((0, 0), (0, 2)))[:, :2]
     count = min(15, len(rows) - 1)
     neighbours, cosines = nearest(rows, rows, count)

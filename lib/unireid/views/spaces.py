@@ -46,7 +46,7 @@ def umap_points(models: Mapping[str, ReidModel], data: pd.DataFrame, task: Task 
 def umap(data: pd.DataFrame, hue: str = "person", ax: Any = None, **options: Any) -> Figure:
     """A panel for each model in `umap_points`' table. `ax` has an Axes for each.
 
-    The first seven values of `hue`, or those of `hue_order`, are in colour. `options` go to `sns.scatterplot`.
+    The first seven values of `hue`, or those of `hue_order`, are in colour. `options` go to seaborn.
     """
     models = data.groupby("model", sort=False)
     if ax is None:

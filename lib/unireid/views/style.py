@@ -53,7 +53,7 @@ def is_signed(file: Path) -> bool:
 
 
 def _fix_layout(figure: Figure) -> None:
-    """Each saving would otherwise move the panels a little, and a legend would follow the page's edge down."""
+    """Each saving would otherwise move the panels a little, and a legend would follow the page's edge."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine("none")

@@ -2,44 +2,38 @@
 
 import base64
 import warnings
-from functools import cache
 from io import BytesIO
 from typing import Any
 
 import jinja2
 import numpy as np
-import pandas as pd
 import torch
 from PIL import Image
 
-from unireid.data.images import as_batch, read_image
+from unireid.data.images import read_image, read_images
 from unireid.models.model import ReidModel, evaluating
 from unireid.search import SIMULATED
 from unireid.utils.errors import UserError
 from unireid.views.explorer.embeddings import EmbeddingSpace, Points, Query, Ranking, unicode
 
-SIZE, SHEET = (128, 64), 60
+SIZE = (128, 64)
+SHEET = 60  # points that a contact sheet shows
 
 
-def render(macro: str, *arguments: Any) -> str:
-    return unicode(
-        f'<div class="tex2jax_ignore mathjax_ignore">{getattr(_macros(), macro)(*arguments)}</div>'
-    )
+def render(macro: str, *arguments: Any, **values: Any) -> str:
+    html = getattr(PAGES.get_template("cards.html").module, macro)(*arguments, **values)
+    return unicode(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>')
 
 
 def hover(spaces: list[EmbeddingSpace], point: int) -> str:
-    row = spaces[0].points.table.iloc[point]
-    facts = row[["person", "camera", "role", "file"]].dropna().to_dict()
-    if aps := [f"{space.ap[point]:.0f}" for space in spaces if not np.isnan(space.ap[point])]:
-        facts["AP"] = " and ".join(aps)
-    return render("hover", row, facts)
+    aps = [space.ap[point] for space in spaces if not np.isnan(space.ap[point])]
+    return render("hover", spaces[0].points.table.iloc[point].dropna().to_dict(), aps)
 
 
 def sheet(points: Points, selected: np.ndarray) -> str:
-    ordered = selected[np.lexsort((points.is_caption[selected], points.person[selected]))]
-    shown = ordered[np.linspace(0, len(ordered) - 1, min(SHEET, len(ordered))).round().astype(int)]
-    people = len(set(points.person[selected]) - {-1})
-    return render("sheet", points.table.iloc[shown].to_dict("records"), len(selected), people)
+    ordered = points.table.iloc[selected].sort_values(["person", "role"])
+    shown = ordered.iloc[np.linspace(0, len(ordered) - 1, min(SHEET, len(ordered)), dtype=int)]
+    return render("sheet", shown.fillna("").to_dict("records"), len(ordered), ordered["person"].nunique())
 
 
 def answer(space: EmbeddingSpace, query: Query) -> tuple[str, np.ndarray | None]:
@@ -47,21 +41,24 @@ def answer(space: EmbeddingSpace, query: Query) -> tuple[str, np.ndarray | None]
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
             ranking = space.rank(query)
-        return _strip(space, query, ranking, [str(warning.message) for warning in caught or ()]), ranking.xy
+        return _strip(space, query, ranking, [warning.message for warning in caught or ()]), ranking.xy
     except UserError as error:
         return render("text", f"{space.name}: {error}"), None
 
 
-def selected_patches(model: ReidModel, picture: np.ndarray) -> np.ndarray:
+def selected_patches(model: ReidModel, path: str) -> np.ndarray:
     """For each cell of the tower's grid, whether the token-selection head takes it."""
+    height, width = size = model.spec.image.size
     with evaluating(model):
-        features = model.image_features(as_batch(np.stack([picture])).to(model.device), ["t2i"])["t2i"]
-    cells, (height, width) = features.attention.shape[1], picture.shape[:2]
-    # A CNN's grid follows from its stride, which only the number of cells gives away.
-    divisors = (rows for rows in range(1, cells + 1) if cells % rows == 0)
-    rows = min(divisors, key=lambda rows: abs(rows**2 / cells - height / width))
-    is_striped = model.spec.image.library == "unireid"
-    return _is_top(features.attention[0], model.kept(cells)).reshape(cells if is_striped else rows, -1)
+        attention = model.image_features(read_images([path], size).to(model.device), ["t2i"])[
+            "t2i"
+        ].attention[0]
+    rows = cells = len(attention)  # Our small tower has stripes.
+    if model.spec.image.library != "unireid":
+        # A CNN's grid follows from its stride, which only the number of cells gives away.
+        divisors = [count for count in range(1, cells + 1) if cells % count == 0]
+        rows = min(divisors, key=lambda count: abs(count**2 / cells - height / width))
+    return _is_top(attention, model.kept(cells)).reshape(rows, -1)
 
 
 def selected_words(model: ReidModel, text: str) -> list[tuple[str, bool]]:
@@ -73,44 +70,39 @@ def selected_words(model: ReidModel, text: str) -> list[tuple[str, bool]]:
     return list(zip(tower.tokenizer.spelt(text), is_selected.tolist(), strict=False))
 
 
-def _strip(space: EmbeddingSpace, query: Query, ranking: Ranking, notes: list[str]) -> str:
-    model, table, is_text = space.models["t2i"], space.points.table, ranking.task == "t2i"
-    found, summary = table.iloc[ranking.found].to_dict("records"), ""
-    asked: Any = BytesIO(query) if isinstance(query, bytes) else query
+def _strip(space: EmbeddingSpace, query: Query, ranking: Ranking, notes: list[Any]) -> str:
+    model = space.models["t2i"]
+    table = space.points.table
+    found = table.iloc[ranking.found].assign(cosine=ranking.cosines, is_match=ranking.is_match)
+    details: dict[str, Any] = {"first": ranking.first_match}
+    asked: Any = query
     if isinstance(query, int):
-        asked, ap, first = (
-            table["caption" if is_text else "path"][query],
-            space.ap[query],
-            ranking.first_match,
-        )
-        summary = "" if np.isnan(ap) else f"AP {ap:.0f}. "
-        summary += f"The first right match ranks {first:,}." if first else "It has no match to find."
-    if isinstance(query, bytes) and model.spec.simulated:
-        notes.append(SIMULATED)
-    source = found[0]["path"] if is_text else asked
-    picture = read_image(source, SIZE)
-    if model.spec.heads.token_dim:
-        cells = Image.fromarray(selected_patches(model, read_image(source, model.spec.image.size)))
-        is_selected = np.asarray(cells.resize(SIZE[::-1], Image.Resampling.NEAREST))
-        picture = np.where(is_selected[..., None], picture, picture // 4)
-        room = model.kept(model.text_tower.spec.context - 2)
-        notes.append(
-            f"The token heads kept the bright patches and the marked words, of which they can take {room}."
-            if is_text
-            else "The token head keeps the bright patches for text queries. A photo query uses them all."
-        )
-    is_match = [None] * len(found) if ranking.is_match is None else ranking.is_match.tolist()
-    results = list(zip(found, ranking.cosines.tolist(), is_match, strict=True))
-    words = selected_words(model, asked) if is_text else []
-    return render("ranking", space.name, summary, _data_url(picture), words, notes, results)
+        asked = table["caption" if ranking.task == "t2i" else "path"][query]
+        details["ap"] = space.ap[query]
+    elif isinstance(query, bytes):
+        asked = BytesIO(query)
+        if model.spec.simulated:
+            notes.append(SIMULATED)
+    if ranking.task == "i2i":
+        image = read_image(asked, SIZE)
+    else:  # The best match stands in for the query, with what the token heads took from both.
+        path = found["path"].iloc[0]
+        image = read_image(path, SIZE)
+        details["words"] = selected_words(model, asked)
+        if model.spec.heads.token_dim:
+            mask = Image.fromarray(selected_patches(model, path)).resize(SIZE[::-1])
+            image = np.where(np.asarray(mask)[..., None], image, image // 4)
+            details["room"] = model.kept(model.text_tower.spec.context - 2)
+    return render("ranking", space.name, _data_url(image), found.to_dict("records"), notes, **details)
 
 
 def _is_top(attention: torch.Tensor, count: int) -> np.ndarray:
-    return np.isin(np.arange(len(attention)), attention.cpu().topk(min(count, len(attention))).indices)
+    return np.isin(np.arange(len(attention)), attention.cpu().argsort(descending=True)[:count])
 
 
-def _data_url(picture: np.ndarray) -> str:
-    Image.fromarray(picture).save(content := BytesIO(), "jpeg", quality=88)
+def _data_url(image: np.ndarray) -> str:
+    content = BytesIO()
+    Image.fromarray(image).save(content, "jpeg", quality=88)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
@@ -121,8 +113,5 @@ def _thumbnail(path: str) -> str:
         return "data:,"
 
 
-@cache
-def _macros() -> Any:
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("unireid.views.explorer", "."), autoescape=True)
-    pages.filters |= {"thumbnail": _thumbnail, "short": lambda name: "" if pd.isna(name) else name[-6:]}
-    return pages.get_template("cards.html").module
+PAGES = jinja2.Environment(loader=jinja2.PackageLoader("unireid.views.explorer", "."), autoescape=True)
+PAGES.filters["thumbnail"] = _thumbnail

@@ -54,9 +54,6 @@ class Points:
         self.person = pd.factorize(self.table["person"])[0]  # -1 for a distractor
         self._starts = np.cumsum([0, *map(len, parts)])
 
-    def __len__(self) -> int:
-        return len(self.table)
-
     def candidates(self, point: int) -> np.ndarray:
         """The points that this one is ranked against, under its own benchmark's protocol."""
         number = int(np.searchsorted(self._starts, point, side="right")) - 1
@@ -159,7 +156,7 @@ class EmbeddingCache:
             rows = vectors[task][shown]
             if centred:
                 rows = centre(rows, points.is_caption[shown])
-            xy = np.full((len(points), 2), np.nan)
+            xy = np.full((len(shown), 2), np.nan)
             anchor = spaces[0].xy if spaces else xy
             key += [task, self._load(self.models[name][task])[1]]
             layout = self._cached(key, lay_out, rows, anchor[shown])
@@ -197,9 +194,7 @@ class EmbeddingCache:
 def embed(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
     """A row for each point under each task that the model serves, and under `ap` each query's AP, or NaN."""
     gallery, query, task = benchmark.gallery, benchmark.query, benchmark.task
-    paths = list(gallery["path"])
-    if task == "i2i":
-        paths += list(query["path"])
+    paths = pd.concat([gallery, query] if task == "i2i" else [gallery])["path"]
     progress = tqdm(paths, f"embedding {benchmark.name}", unit="image", mininterval=1, delay=5)
     vectors = model.embed_pixels((read_image(path, model.spec.image.size) for path in progress), model.tasks)
     if task == "t2i":  # Captions have no place in the photo space, and stand there as zeros.

@@ -161,11 +161,11 @@ class Controls(ui.VBox):
         self.legend.value = cards.render("legend", legend)
 
     def _hover(self, point: int | None) -> None:
-        if point is not None and 0 <= point < len(self.spaces[0].points):
+        if point is not None and 0 <= point < len(self.spaces[0].xy):
             self.card.value = cards.hover(self.spaces, point)
 
     def _select(self, points: np.ndarray | None) -> None:
-        points = NOBODY if points is None else points[points < len(self.spaces[0].points)]
+        points = NOBODY if points is None else points[points < len(self.spaces[0].xy)]
         if not np.array_equal(points, self.selected):  # The browser echoes what the other plot selected.
             self._ask(int(points[0]) if len(points) == 1 else None, points)
 
