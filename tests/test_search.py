@@ -77,7 +77,7 @@ def test_the_command_gives_a_table_json_and_a_sheet(model, photos, tmp_path, cap
     table = capsys.readouterr().out
     assert len(table.splitlines()) == 1 + len(rows) and "\x1b" not in table
     figure = views.contact_sheet(search.open_index(index).search("a coat"), HOSTILE)
-    assert figure.get_suptitle() == HOSTILE
+    assert figure.axes[0].get_title() == HOSTILE
 
 
 @pytest.mark.parametrize("step", ["embed_pictures", "flush", "write_json"])
