@@ -66,6 +66,16 @@ def command(page, name):
     page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
 
 
+def evaluate(page, expression):
+    """Its value in the notebook's kernel, as text."""
+    script = """async value => {
+        const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+        const reply = await kernel.requestExecute({code: "", user_expressions: {value}}).done;
+        return reply.content.user_expressions.value.data["text/plain"];
+    }"""
+    return page.evaluate(script, expression)
+
+
 @contextmanager
 def _server(root, home):
     for name, content in SETTINGS.items():

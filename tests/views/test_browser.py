@@ -10,9 +10,8 @@ from playwright.sync_api import expect
 
 import unireid
 from tests.helpers import HOSTILE
+from tests.notebooks.cells import NOTEBOOKS, run_cells
 from tests.views import jupyterlab_driver as lab
-from unireid.batch.notebooks import chosen_notebooks
-from unireid.lab import Toy
 from unireid.views.explorer.plot import SCALE
 
 pytestmark = [
@@ -23,6 +22,7 @@ pytestmark = [
 # The places and colours that each plot has drawn.
 DRAWN = """[...document.querySelectorAll(".unireid div")]
     .filter(div => div.api).map(div => div.api.get("points"))"""
+DISTANCES = DRAWN.replace('"points"', '"cameraDistance"')
 # Changes of colour and of model, faster than they can be drawn. The last is to colour by modality.
 HURRY = """widget => {
     const [, colour, , model] = widget.querySelectorAll("select");
@@ -42,7 +42,7 @@ def opened(tmp_path_factory):
 
 def test_the_explorer_in_jupyterlab(hostile_study, opened, tmp_path):
     study, given = hostile_study, hostile_study.parameters
-    notebook = nbformat.read(chosen_notebooks(["09"])[0], 4)
+    notebook = nbformat.read(NOTEBOOKS[9], 4)
     for name in ("profile", "data_root", "out", "device"):
         notebook.cells[1].source += f"\n{name} = {str(getattr(given, name))!r}"
 
@@ -79,11 +79,28 @@ def test_the_explorer_in_jupyterlab(hostile_study, opened, tmp_path):
         page.mouse.click(*pixel)
         expect(widget.locator(".found.right")).to_have_count(2)
 
+        # Zoomed far in, both plots come back for a query from the list.
+        for side in widget.locator(".widget-vbox:has(canvas)").all():
+            side.locator("canvas").first.hover()
+            page.mouse.wheel(0, -600)
+        page.wait_for_function(f"{DISTANCES}.every(distance => distance < 0.9)")
+        widget.locator("select[size]").first.select_option(index=1)
+        page.wait_for_function(f"{DISTANCES}.every(distance => distance == 1)")
+
         widget.get_by_title("Activate lasso selection").first.click()
         lasso_everything(page, canvas)
         expect(widget.get_by_text("18 points of 3 people")).to_be_visible()
         expect(widget.locator(".sheet img")).to_have_count(6)
         expect(widget.locator(".sheet .words").first).to_contain_text(HOSTILE)
+
+        assert lab.evaluate(page, "len(explorer.selection)") == "18"
+
+        # A lasso that closes exactly, on a point, is no click on that point.
+        widget.locator("select[size]").first.select_option(index=1)
+        expect(widget.locator(".sheet")).to_have_count(0)
+        lasso_everything(page, canvas, start=[(float(point["x"]), float(point["y"]))])
+        page.wait_for_timeout(1000)
+        expect(widget.locator(".sheet")).to_be_visible(timeout=30_000)
 
         widget.locator("select[size]").first.select_option(index=0)
         expect(widget.locator(".found.right")).to_have_count(4)
@@ -131,8 +148,9 @@ def pixel_of(canvas, x, y):
     return box["x"] + box["width"] / 2 + side * (x - 0.5), box["y"] + box["height"] / 2 - side * (y - 0.5)
 
 
-def lasso_everything(page, canvas):
-    corners = [pixel_of(canvas, x, y) for x, y in [(-0.1, -0.02), (-0.1, 1.02), (1.1, 1.02), (1.1, -0.02)]]
+def lasso_everything(page, canvas, start=()):
+    places = [*start, (-0.1, -0.02), (-0.1, 1.02), (1.1, 1.02), (1.1, -0.02)]
+    corners = [pixel_of(canvas, x, y) for x, y in places]
     page.mouse.move(*corners[0])
     page.mouse.down()
     for x, y in [*corners[1:], corners[0]]:
@@ -143,21 +161,30 @@ def lasso_everything(page, canvas):
 
 
 def test_the_labs_widgets_in_jupyterlab(opened, tmp_path):
-    notebook = nbformat.read(chosen_notebooks(["08"])[0], 4)
+    """The cells that need no training, and then made-up embeddings for the slider through training."""
+    notebook = nbformat.read(NOTEBOOKS[8], 4)
     notebook.cells[1].source += f"\nprofile, out = 'smoke', {str(tmp_path)!r}"
-    last = next(number for number, cell in enumerate(notebook.cells) if "map_sliders" in cell.source)
-    drifting = """pictures = study.data.benchmark("i2i").gallery
-rows = torch.nn.functional.normalize(torch.randn(2, len(pictures), 8), dim=2).numpy()
-views.drift_slider(pictures, dict(enumerate(rows)))"""
-    notebook.cells = [*notebook.cells[: last + 1], nbformat.v4.new_code_cell(drifting)]
+    made_up = """probed = study.data.benchmark("i2i").gallery
+moving = places = dict(enumerate(np.random.randn(2, len(probed), 2)))
+parted = [0, 1]
+unfrozen = study.stage2().but(epochs=1)"""
+    parts = ["profile =", "from_notebook", "set_theme", "def on_circle", "class Toy", "def draw_toy("]
+    parts += ["def toy_controls", "def draw_drift", "WORLDS =", "class World", "def descend", "def mean_ap"]
+    parts += ["def linear_stage1", "def sweep", "cells =", "MEASURES =", "def plot_cell"]
+    notebook.cells = [next(cell for cell in notebook.cells if part in cell.source) for part in parts]
+    notebook.cells[-2].source = notebook.cells[-2].source.partition("tables =")[0]
+    notebook.cells.insert(7, nbformat.v4.new_code_cell(made_up))
+
+    lesson = run_cells("08", "def on_circle", "class Toy")
 
     with opened(notebook, "lab") as page:
         lab.command(page, "notebook:run-all-cells")
-        toy = page.locator(".unireid-toy")
+        toy = page.locator(".widget-interact", has_text="caption detail")
+        play, stop = (toy.locator(".widget-play button").nth(number) for number in (0, 1))
 
-        def shows(steps=0, **settings):
-            cosine = Toy(**settings).readings()["cosine of the pulls"]
-            expect(toy).to_contain_text(f"Step {steps}. Cosine of the pulls: {cosine:+.2f}")
+        def shows(**settings):
+            cosine = lesson["Toy"](**settings).readings()["cosine"]
+            expect(toy).to_contain_text(f"Step 0. Cosine of the pulls: {cosine:+.2f}")
 
         def slide(name, share, widget=toy):
             track = widget.locator(".widget-slider", has_text=name).locator(".noUi-base")
@@ -166,6 +193,12 @@ views.drift_slider(pictures, dict(enumerate(rows)))"""
             page.mouse.down()
             page.mouse.move(box["x"] + share * box["width"], box["y"], steps=5)
             page.mouse.up()
+
+        for name in ("gap", "epoch"):
+            sliders = page.locator(".widget-interact", has_text=name)
+            first = sliders.locator("img").get_attribute("src")
+            slide(name, 1.1, sliders)
+            expect(sliders.locator("img")).not_to_have_attribute("src", first)
 
         shows()
         first = toy.locator("img").get_attribute("src")
@@ -181,15 +214,19 @@ views.drift_slider(pictures, dict(enumerate(rows)))"""
         shows(caption_weight=0)
         assert toy.locator("img").get_attribute("src") != first
 
-        toy.get_by_label("freeze the pictures").check()
-        toy.locator(".widget-play button").first.click()
+        toy.get_by_label("freeze the images").check()
+        play.click()
         expect(toy).to_contain_text(re.compile(r"Step \d\d"))
-        toy.locator(".widget-play button").nth(1).click()
+        stop.click()
         shows(caption_weight=0)
 
-        for name in ("gap", "step"):
-            sliders = page.locator(".unireid-sliders", has_text=name)
-            sliders.scroll_into_view_if_needed()
-            first = sliders.locator("img").get_attribute("src")
-            slide(name, 1.1, sliders)
-            expect(sliders.locator("img")).not_to_have_attribute("src", first)
+        lab.evaluate(page, "(old := play).step")
+        play.click()
+        expect(toy).to_contain_text(re.compile(r"Step [1-9]"))
+        page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex = 6")
+        lab.command(page, "notebook:run-cell")
+        shows()
+        page.wait_for_timeout(1000)  # for a step that was under way
+        stopped_at = lab.evaluate(page, "old.value")
+        page.wait_for_timeout(1000)
+        assert lab.evaluate(page, "old.value") == stopped_at != "300"

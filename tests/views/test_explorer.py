@@ -1,21 +1,25 @@
 """The explorer without a browser. No test rests on where UMAP puts a point."""
 
+import base64
 import html
 import re
+from io import BytesIO
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.colors import to_rgb
 from scipy.io import savemat
 from torch.nn.functional import normalize
 
 from tests.helpers import HOSTILE_NAME
 from unireid import UserError
 from unireid.data.attributes import attributes
-from unireid.data.images import read_images
+from unireid.data.images import read_image, read_images
 from unireid.data.market_attributes import FIELDS as MARKET_FIELDS
 from unireid.evaluation import score
 from unireid.study.explorable import saved_models
@@ -40,9 +44,7 @@ def controls(study):
 
 
 def choose(dropdown, start):
-    dropdown.index = next(
-        place for place, option in enumerate(dropdown.options) if option[0].startswith(start)
-    )
+    dropdown.index = next(place for place, option in enumerate(dropdown.options) if option.startswith(start))
 
 
 @pytest.mark.parametrize("task", ["i2i", "t2i"])
@@ -153,6 +155,55 @@ def test_the_marked_patches_and_words_are_those_that_the_heads_take(controls):
     assert torch.allclose(features.tokens[0, 1:-1][is_kept].sum(0), features.top(22)[0].sum(0), atol=1e-5)
 
 
+def test_a_photo_query_is_shown_as_it_is_and_only_a_texts_match_is_masked(controls):
+    def brightness():
+        content = re.search(r'class="query"><img src="[^,]*,([^"]*)', controls.results.value)[1]
+        return read_image(BytesIO(base64.b64decode(content)), (128, 64)).mean()
+
+    paths = controls.spaces[0].points.table["path"]
+    for query in (3, Path(paths[3]).read_bytes()):
+        controls._ask(query)
+        assert brightness() == pytest.approx(read_image(paths[3], (128, 64)).mean(), abs=2)
+    controls._ask("a red coat")
+    first = controls.spaces[0].rank("a red coat").found[0]
+    assert brightness() < 0.8 * read_image(paths[first], (128, 64)).mean()
+
+
+def test_the_card_and_the_view_follow_every_change(controls, monkeypatch):
+    def aps_on_card():
+        return re.findall(r"(?:AP: | and )(\d+)(?= and|\s*<)", controls.card.value)
+
+    reset = []
+    monkeypatch.setattr(plot.Plot, "reset_view", lambda self: reset.append(controls.plots.index(self)))
+    point = int(np.nanargmax(abs(controls.spaces[0].ap - controls.spaces[1].ap)))
+    controls.plots[0].hovering = point
+    ours, theirs = aps_on_card()
+    controls.models[1].value = "ours"
+    assert ours != theirs and aps_on_card() == [ours, ours] and reset == [0, 1]
+    controls.plots[0].selection = np.array([0], dtype=np.uint32)  # The plot that was clicked stays as it is.
+    assert not aps_on_card() and "role: gallery" in controls.card.value and reset[2:] == [1]
+    controls.text.value = "a red coat"
+    assert not controls.card.value and reset[3:] == [0, 1]
+    controls.plots[0].hovering = 1
+    choose(controls.benchmarks, "all")
+    assert not controls.card.value and reset[5:] == [0, 1]
+
+
+def test_a_contact_sheet_has_whole_names(controls):
+    controls.plots[0].selection = np.arange(12, dtype=np.uint32)
+    names = re.findall("<figcaption>(.*?)<", controls.results.value)
+    assert names == sorted(controls.spaces[0].points.table["person"][:12])
+
+
+@pytest.mark.parametrize("labels", [[str(camera) for camera in range(1, 41)], ["red", "black", "white"]])
+def test_each_value_has_a_colour_of_its_own_that_shows_on_white(labels):
+    space = SimpleNamespace(points=SimpleNamespace(table=pd.DataFrame({"camera": [*labels, None]})))
+    colours, legend = plot.colouring(space, "camera")
+    assert list(legend) == [*labels, "(none)"] and colours.tolist() == list(legend.values())
+    assert colours.is_unique and colours.isin(plot.PALETTE).all()
+    assert max(min(to_rgb(colour)) for colour in plot.PALETTE) < 0.8
+
+
 def test_the_export_has_each_models_points(study, tmp_path):
     explorer = study.explore(None, "ours", "photos_only")
     explorer.export(tmp_path / "points.parquet")
@@ -174,10 +225,11 @@ def test_an_export_never_replaces_a_users_table(study, write):
     with pytest.raises(UserError, match="not written by unireid"):
         explorer.export(file)
     explorer._controls.save.click()
-    assert "not written by unireid" in explorer._controls.status.value and file.read_bytes() == before
-    file.unlink()
     explorer._controls.save.click()
-    assert len(pd.read_parquet(file)) == 72
+    assert "points-3.parquet" in explorer._controls.status.value and file.read_bytes() == before
+    for each in (study.folder / "points-2.parquet", study.folder / "points-3.parquet"):
+        assert len(pd.read_parquet(each)) == 72
+        each.unlink()
 
 
 @pytest.mark.parametrize("way", ["all runs", "these arms"])
@@ -217,10 +269,9 @@ def test_users_text_stays_text(hostile_study):
     table = controls.spaces[0].points.table
     pages = []
     for point in (0, len(table) - 1):
-        controls._hover(point)
         controls._ask(point)
         pages += [controls.card.value, controls.results.value]
-    controls._select(np.arange(len(table)))
+    controls.plots[0].selection = np.arange(len(table), dtype=np.uint32)
     for page in [*pages, controls.results.value]:
         assert HOSTILE_NAME in html.unescape(page) and "<img src=x" not in page
 

@@ -12,7 +12,7 @@ MOST = 20_000  # UMAP places so many points. Any others land among them, as a ty
 LANDING = 5  # neighbours that decide where a point lands
 NEIGHBOURS = 10
 PROBES = 1000
-FAITHFULNESS = "Of a point's 10 nearest neighbours, this layout keeps {:.0%}."
+FAITHFULNESS = f"Of a point's {NEIGHBOURS} nearest neighbours, this layout keeps {{:.0%}}."
 
 
 def lay_out(rows: Tensor, anchor: np.ndarray) -> dict[str, Tensor]:
@@ -61,8 +61,9 @@ def project(rows: Tensor, start: np.ndarray | str) -> np.ndarray:
 
 def nearest(rows: Tensor, among: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each unit row, its `count` nearest of `among`, exactly, and their cosines."""
-    cosines, found = zip(*((part @ among.T).topk(count) for part in rows.split(256)), strict=True)
-    return torch.cat(found).numpy(), torch.cat(cosines).numpy()
+    parts = [(part @ among.T).topk(count) for part in rows.split(256)]
+    cosines, found = map(torch.cat, zip(*parts, strict=True))
+    return found.numpy(), cosines.numpy()
 
 
 def landing(xy: np.ndarray, neighbours: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def contact_sheet(data: pd.DataFrame, title: str = "", ax: Axes | None = None) -
     """What `Index.search` found, ten to a row."""
     if len(data) > MOST:
         raise UserError(f"A contact sheet holds at most {MOST} images, not {len(data)}.")
-    columns = min(max(len(data), 4), 10)
+    columns = np.clip(len(data), 4, 10)
     rows = math.ceil(len(data) / 10) or 1
     title = textwrap.fill(printable(title), 11 * columns, max_lines=2, placeholder=" …")
     ax = _sheet(ax, columns, 2.6 * rows, title, inches=1.1)
@@ -68,7 +68,7 @@ def contact_sheet(data: pd.DataFrame, title: str = "", ax: Axes | None = None) -
         y = 2.6 * (place // 10) + 0.2
         ax.text(x, y - 0.05, f"{row['rank']}: {row['score']:.3f}", size=9)
         _images(ax, x, y, [row["path"]])
-        _words(ax, x, y + HEIGHT + 0.03, printable(row["file"])[-48:], letters=16, lines=4)
+        _words(ax, x, y + HEIGHT + 0.03, printable(row["file"])[-42:], letters=14, lines=4)
     return ax.figure
 
 

@@ -48,22 +48,21 @@ def umap(data: pd.DataFrame, hue: str = "person", ax: Any = None, **options: Any
 
     The first seven values of `hue`, or those of `hue_order`, are in colour. `options` go to seaborn.
     """
-    models = data.groupby("model", sort=False)
+    count = data["model"].nunique()
     if ax is None:
-        ax = Figure(figsize=(4.4 * len(models) + 1.6, 4.5), layout="constrained").subplots(1, len(models))
-    is_coloured = data[hue].notna()
+        ax = Figure(figsize=(4.4 * count + 1.6, 4.5), layout="constrained").subplots(1, count)
+    values = data[hue].dropna().unique()
     if data[hue].dtype.kind != "f":
-        options.setdefault("hue_order", sorted(data[hue].dropna().unique()[:COLOURED]))
-        is_coloured = data[hue].isin(options["hue_order"])
+        values = options.setdefault("hue_order", sorted(values[:COLOURED]))
     style = "modality" if data["modality"].nunique() > 1 else None
     marks = {"x": "x", "y": "y", "style": style, "markers": MARKERS}
-    for panel, (name, points) in zip(np.ravel(ax), models, strict=True):
-        sns.scatterplot(points[~is_coloured[points.index]], color=GREY, s=16, legend=False, ax=panel, **marks)
-        sns.scatterplot(points[is_coloured[points.index]], hue=hue, ax=panel, **marks | options)
-        note = FAITHFULNESS.format(points["faithfulness"].iloc[0])
+    for panel, (name, points) in zip(np.ravel(ax), data.groupby("model", sort=False), strict=True):
+        is_coloured = points[hue].isin(values)
+        sns.scatterplot(points[~is_coloured], color=GREY, s=16, legend=False, ax=panel, **marks)
+        sns.scatterplot(points[is_coloured], hue=hue, ax=panel, **marks | options)
         panel.set(title=textwrap.fill(name, 45), xticks=[], yticks=[], ylabel="")
-        panel.set_xlabel(note, size="small")
-        panel.legend_ = None
+        panel.set_xlabel(FAITHFULNESS.format(points["faithfulness"].iloc[0]), size="small")
+        panel.legend_ = None  # One, beside the last panel, is enough.
     if is_coloured.any():
         panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return panel.figure

@@ -47,10 +47,10 @@ class Explorer:
 
     def figure(self) -> Figure:
         """What stands in for the widget: a UMAP of a sample of the people."""
-        query, gallery = self._benchmark.query, self._benchmark.gallery
-        people = query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STATIC_PEOPLE]
-        query, gallery = (rows[rows["person"].isin(people)] for rows in (query, gallery))
-        spaces = self._cache.spaces(self._names, [replace(self._benchmark, query=query, gallery=gallery)])
+        whole = self._benchmark
+        people = whole.query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STATIC_PEOPLE]
+        query, gallery = (rows[rows["person"].isin(people)] for rows in (whole.query, whole.gallery))
+        spaces = self._cache.spaces(self._names, [replace(whole, query=query, gallery=gallery)])
         tables = [space.table.assign(faithfulness=space.faithfulness) for space in spaces]
         return umap(pd.concat(tables, ignore_index=True).replace({"modality": {"picture": "image"}}))
 

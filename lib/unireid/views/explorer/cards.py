@@ -97,7 +97,8 @@ def _strip(space: EmbeddingSpace, query: Query, ranking: Ranking, notes: list[An
 
 
 def _is_top(attention: torch.Tensor, count: int) -> np.ndarray:
-    return np.isin(np.arange(len(attention)), attention.cpu().argsort(descending=True)[:count])
+    ranks = attention.argsort(descending=True).argsort()
+    return (ranks < count).cpu().numpy()
 
 
 def _data_url(image: np.ndarray) -> str:

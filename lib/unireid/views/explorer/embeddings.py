@@ -97,10 +97,11 @@ class EmbeddingSpace:
     def rank(self, query: Query) -> Ranking:
         if isinstance(query, int):
             return self._rank_point(query)
-        task: Task = "t2i" if isinstance(query, str) else "i2i"
         if isinstance(query, str):
+            task: Task = "t2i"
             vector = embed_description(self.models[task], query)
         else:
+            task = "i2i"
             vector = self.models[task].embed_images([BytesIO(query)])
         cosines = (self.vectors[task] @ torch.from_numpy(vector[0])).numpy()
         found = _best(cosines, np.flatnonzero(self.points.table["role"] == "gallery"), TOP)
@@ -116,10 +117,9 @@ class EmbeddingSpace:
         person = self.points.person
         is_match = (person == person[point]) & (person >= 0)
         gallery = self.points.candidates(point)
-        first = None
-        if is_match[gallery].any():
-            best = cosines[gallery[is_match[gallery]]].max()
-            first = 1 + int((cosines[gallery[~is_match[gallery]]] >= best).sum())
+        matches = cosines[gallery[is_match[gallery]]]
+        others = cosines[gallery[~is_match[gallery]]]
+        first = 1 + int((others >= matches.max()).sum()) if len(matches) else None
         found = _best(cosines, gallery, TOP)
         return Ranking(task, found, cosines[found], self.xy[point], is_match[found], first)
 

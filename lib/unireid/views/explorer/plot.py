@@ -1,51 +1,52 @@
 """An embedding space as a live scatter plot, and the colours of its points."""
 
 from itertools import cycle
+from pathlib import Path
 
 import jscatter
 import numpy as np
 import pandas as pd
 from jscatter.widget import JupyterScatter
+from matplotlib.colors import to_hex
 
 from unireid.data.simulation.people import COLOURS
-from unireid.views.explorer.embeddings import COLUMNS, EmbeddingSpace, Points
+from unireid.views.explorer.embeddings import EmbeddingSpace
 from unireid.views.style import GREY
 
-DISTINCT = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
-MORE = ("#332288", "#882255", "#999933", "#AA4499", "#44AA99", "#DDCC77")
-HEIGHT, SCALE = 240, (-0.03, 1.03)
+HEIGHT = 240
+SCALE = (-0.03, 1.03)
 AP = "query's AP"
-VIRIDIS = ["#443983", "#31688E", "#21918C", "#35B779", "#90D743"]
-AP_COLOURS = {f"{20 * step} to {20 * step + 20}": colour for step, colour in enumerate(VIRIDIS)}
-NAMED = {name: f"#{bytes(colour).hex()}" for name, colour in (COLOURS | {"gray": COLOURS["grey"]}).items()}
-PALETTE = pd.Index([*DISTINCT, *MORE, GREY, *VIRIDIS, *NAMED.values()]).unique()
 BUTTONS = ["pan_zoom", "lasso", "reset", "download"]
+
+# All of these show on white. The first are Okabe and Ito's, for colour-blind readers.
+DISTINCT = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
+DISTINCT += map(to_hex, jscatter.glasbey_dark)
+NAMED = {name: f"#{bytes(colour).hex()}" for name, colour in COLOURS.items()}
+NAMED |= {"white": "#45C4C4", "gray": NAMED["grey"]}
+AP_COLOURS = {
+    "0 to 20": "#443983",
+    "20 to 40": "#31688E",
+    "40 to 60": "#21918C",
+    "60 to 80": "#35B779",
+    "80 to 100": "#90D743",
+}
+PALETTE = pd.Index([*DISTINCT, GREY, *AP_COLOURS.values(), *NAMED.values()]).unique()
 
 
 class Plot(JupyterScatter):
     """jupyter-scatter's widget, with its lasso. It is given numbers only, never users' text."""
 
-    # As it comes, it drops new points that arrive while it draws. This has it wait, and draw the latest.
-    _esm = f"""{JupyterScatter._esm}
-    JupyterScatterView.prototype.pointsHandler = async function (points) {{
-      while (this.scatterplot.get("isDrawing")) await new Promise(requestAnimationFrame);
-      if (points !== this.points) return;
-      await this.scatterplot.draw(points);
-      this.scatterplot.select(this.selection ?? [], {{ preventEvent: true }});
-    }};
-    """
+    _esm = f"{JupyterScatter._esm}\n{Path(__file__).with_suffix('.js').read_text()}"
 
     def __init__(self) -> None:
         # The widget has no usable defaults, so it takes those of a plot that has a point of each colour.
-        rows = pd.DataFrame(
-            {"xy": np.linspace(0, 1, len(PALETTE)), "code": pd.Categorical(range(len(PALETTE)))}
+        rows = pd.DataFrame({"xy": np.linspace(0, 1, len(PALETTE)), "code": pd.Categorical(PALETTE, PALETTE)})
+        scatter = jscatter.Scatter(
+            "xy", "xy", rows, height=HEIGHT, axes=False, opacity=0.8, opacity_unselected=0.25
         )
-        scatter = jscatter.Scatter("xy", "xy", rows, height=HEIGHT, axes=False, opacity=0.8)
         template = scatter.color(by="code", map=PALETTE.tolist()).size(by="xy").show(BUTTONS)
         names = [name for name in template.keys if name[0] != "_" and not template.traits()[name].read_only]
-        super().__init__(
-            None, **{name: getattr(template, name) for name in names} | {"opacity_unselected": 0.25}
-        )
+        super().__init__(None, **{name: getattr(template, name) for name in names})
         template.close()
 
     def draw(self, space: EmbeddingSpace, colours: pd.Series) -> None:
@@ -55,25 +56,23 @@ class Plot(JupyterScatter):
         self.points = np.column_stack([xy, PALETTE.get_indexer(colours), space.points.is_caption])
 
     def mark(self, selected: np.ndarray, cross: np.ndarray | None) -> None:
-        self.selection, self.annotations = selected, []
+        self.selection = selected
+        self.annotations = []
         if cross is not None:
             x, y = np.interp(cross, SCALE, (-1, 1)).tolist()
             self.annotations = [jscatter.VLine(x), jscatter.HLine(y)]
 
 
-def colour_choices(points: Points) -> list[str]:
-    cameras = ["camera"] if points.table["camera"].notna().any() else []
-    return ["person", *cameras, "modality", "data set", AP, *points.table.columns[len(COLUMNS) :]]
-
-
 def colouring(space: EmbeddingSpace, by: str) -> tuple[pd.Series, dict[str, str]]:
     """Each point's colour, grey if it has no value, and a legend, which is empty if colours repeat."""
     if by == AP:
-        values, legend = pd.Series(np.minimum(space.ap // 20, 4)).map(dict(enumerate(AP_COLOURS))), AP_COLOURS
+        values = pd.Series(np.minimum(space.ap // 20, 4)).map(dict(enumerate(AP_COLOURS)))
+        legend = AP_COLOURS
     else:
         values = space.points.table[by]
-        labels = sorted(values.dropna().unique())
-        colours = map(NAMED.__getitem__, labels) if set(labels) <= set(NAMED) else cycle(DISTINCT + MORE)
+        labels = sorted(values.dropna().unique(), key=lambda label: (len(label), label))  # 2 before 10
+        colours = map(NAMED.__getitem__, labels) if set(labels) <= set(NAMED) else cycle(DISTINCT)
         legend = dict(zip(labels, colours, strict=False))
-    none = {"(none)": GREY} if values.isna().any() else {}
-    return values.map(legend).fillna(GREY), legend | none if len(legend) <= len(DISTINCT + MORE) else {}
+    if values.isna().any():
+        legend = legend | {"(none)": GREY}
+    return values.map(legend).fillna(GREY), legend if len(legend) <= len(DISTINCT) else {}

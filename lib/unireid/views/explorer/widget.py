@@ -12,14 +12,15 @@ from unireid.data.benchmarks import Benchmark
 from unireid.utils.errors import MEBIBYTES, UserError
 from unireid.views.explorer import cards
 from unireid.views.explorer.embeddings import EmbeddingCache, Query, export
-from unireid.views.explorer.plot import HEIGHT, Plot, colour_choices, colouring
+from unireid.views.explorer.plot import AP, HEIGHT, Plot, colouring
 from unireid.views.layout import FAITHFULNESS
 
 LISTED = 30
 HINT = "Hover, click a point, or take the lasso from beside a plot. Small points are captions."
-PROMPT = "Describe someone, and press Enter"
+TITLES = ["Worst queries, left", "Worst queries, right", "Changed most, right less left"]
 NOBODY = np.empty(0, dtype=np.uint32)
-AUTO, SHARE = {"width": "auto"}, {"flex": "1 1 0", "min_width": "0", "width": "auto"}
+AUTO = {"width": "auto"}
+SHARE = {"flex": "1 1 0", "min_width": "0", "width": "auto"}
 
 
 class PhotoButton(anywidget.AnyWidget):
@@ -44,52 +45,59 @@ class PhotoButton(anywidget.AnyWidget):
 
     def __init__(self, chosen: Callable[[bytes], None]) -> None:
         super().__init__()
-        self._chosen, self._content = chosen, bytearray()
+        self._chosen = chosen
         self.on_msg(self._receive)
 
     def _receive(self, _: Any, message: dict[str, bool], buffers: list[memoryview]) -> None:
         if message["first"]:
-            self._content.clear()
-        self._content += b"".join(buffers)
+            self._parts: list[memoryview] = []
+        self._parts += buffers
         if message["last"]:
-            self._chosen(bytes(self._content))
+            self._chosen(b"".join(self._parts))
 
 
 class Controls(ui.VBox):
+    selected: np.ndarray = NOBODY
+    query: Query | None = None
+    on_card: int | None = None  # the point that the card shows
+    _is_busy = False
+
     def __init__(
         self, cache: EmbeddingCache, names: Sequence[str], benchmark: Benchmark, source: str
     ) -> None:
-        self.cache, self.spaces, self._is_busy = cache, cache.spaces(names, [benchmark]), False
-        self.selected: np.ndarray = NOBODY
-        self.query: Query | None = None
+        self.cache = cache
+        self.spaces = cache.spaces(names, [benchmark])
 
         every = tuple(cache.catalog.benchmarks["test"])
-        sets = [*((f"{each.name} ({each.task.upper()})", (each,)) for each in every), ("all", every)]
+        sets = {f"{each.name} ({each.task.upper()})": (each,) for each in every} | {"all": every}
         self.benchmarks = ui.Dropdown(options=sets, value=(benchmark,), description="Benchmark", layout=SHARE)
         self.colour = ui.Dropdown(description="Colour", layout=SHARE)
         self.centred = ui.Checkbox(description="Centre each modality", indent=False, layout=AUTO)
         self.save = ui.Button(description="Export Parquet")
         self.models = [ui.Dropdown(options=list(cache.models), value=name, layout=AUTO) for name in names]
-        self.plots, self.notes = [Plot() for _ in names], [ui.HTML() for _ in names]
+        self.plots = [Plot() for _ in names]
+        self.notes = [ui.HTML() for _ in names]
         self.card = ui.HTML(layout={"flex": "0 0 150px", "height": f"{HEIGHT + 48}px", "overflow": "auto"})
-        self.text = ui.Text(placeholder=PROMPT, continuous_update=False, layout=SHARE)
-        self.photo = PhotoButton(lambda content: self._do(self._ask_photo, content))
-        self.legend, self.status, self.results = ui.HTML(), ui.HTML(), ui.HTML()
-        titles = ["Worst queries, left", "Worst queries, right", "Changed most, right less left"]
-        self.lists = [ui.Select(rows=6, layout=AUTO) for _ in titles[: 2 * len(names) - 1]]
+        self.legend = ui.HTML()
+        self.text = ui.Text(
+            placeholder="Describe someone, and press Enter", continuous_update=False, layout=SHARE
+        )
+        self.status = ui.HTML()
+        self.results = ui.HTML()
+        self.lists = [ui.Select(rows=6, layout=AUTO) for _ in TITLES[: 2 * len(names) - 1]]
 
         sides = zip(self.models, self.plots, self.notes, strict=True)
-        listings = zip(map(ui.HTML, titles), self.lists, strict=False)
+        listings = zip(map(ui.HTML, TITLES), self.lists, strict=False)
         # A query's results must fit on a laptop's screen together with the plots.
         rows = [
             ui.HBox([self.benchmarks, self.colour, self.centred, self.save]),
             ui.HBox([*(ui.VBox(side, layout=SHARE) for side in sides), self.card]),
             self.legend,
-            ui.HBox([self.text, self.photo]),
+            ui.HBox([self.text, PhotoButton(lambda content: self._do(self._ask_photo, content))]),
             self.status,
             self.results,
             ui.HBox([ui.VBox(listing, layout=SHARE) for listing in listings]),
-            ui.HTML(cards.render("style") + cards.render("text", source)),
+            ui.HTML(cards.render("footer", source)),
         ]
         super().__init__(rows)
         self.add_class("unireid")
@@ -97,18 +105,18 @@ class Controls(ui.VBox):
         self._listen()
 
     def _listen(self) -> None:
-        def on(widget: Any, trait: str, action: Callable[[Any], None]) -> None:
+        def on(widget: Any, action: Callable[[Any], None], trait: str = "value") -> None:
             widget.observe(lambda change: self._do(action, change), trait)
 
         for widget in (self.benchmarks, self.centred, *self.models):
-            on(widget, "value", self._change_spaces)
-        on(self.colour, "value", lambda _: self._draw())
-        on(self.text, "value", lambda change: self._ask(change.new.strip() or None))
+            on(widget, self._change_spaces)
+        on(self.colour, self._draw)
+        on(self.text, lambda change: self._ask(change.new.strip() or None))
         for listing in self.lists:
-            on(listing, "value", lambda change: self._ask(change.new))
+            on(listing, lambda change: self._ask(change.new))
         for plot in self.plots:
-            on(plot, "selection", lambda change: self._select(change.new))
-            plot.observe(lambda change: self._hover(change.new), "hovering")
+            on(plot, self._select, "selection")
+            plot.observe(self._hover, "hovering")
         self.save.on_click(lambda _: self._do(self._export))
 
     def _do(self, action: Callable[..., None], *arguments: Any) -> None:
@@ -132,69 +140,85 @@ class Controls(ui.VBox):
         except BaseException:  # The control must not name what is not shown.
             change.owner.value = change.old
             raise
-        if change.owner is self.benchmarks:
-            self.selected, self.query = NOBODY, None if isinstance(self.query, int) else self.query
-            self.card.value = ""
+        if change.owner is self.benchmarks:  # A point's number now means another point.
+            self.selected = NOBODY
+            self.on_card = None
+            if isinstance(self.query, int):
+                self.query = None
         self._say(HINT)
         self._show_spaces()
 
     def _show_spaces(self) -> None:
-        points, chosen = self.spaces[0].points, self.colour.value
-        self.colour.options = colour_choices(points)
+        table = self.spaces[0].points.table
+        chosen = self.colour.value
+        known = table.drop(columns=["role", "file", "path", "caption"]).dropna(axis=1, how="all")
+        self.colour.options = [*known, AP]
         self.colour.value = chosen if chosen in self.colour.options else "person"
-        self.centred.disabled = not (self.centred.value or points.is_caption.any())
+        self.centred.disabled = not (self.centred.value or table["caption"].count())
         for note, space in zip(self.notes, self.spaces, strict=True):
             note.value = cards.render("note", FAITHFULNESS.format(space.faithfulness))
-        aps = [pd.Series(space.ap) for space in self.spaces]
-        entries = [_entries(points.table, ap.dropna().nsmallest(LISTED), "AP {:.0f}") for ap in aps]
+        aps = [pd.Series(space.ap).dropna() for space in self.spaces]
+        entries = [_entries(table, ap.sort_values(kind="stable"), "AP {:.0f}") for ap in aps]
         change = (aps[-1] - aps[0]).dropna()
-        entries.append(_entries(points.table, change[change.abs().nlargest(LISTED).index], "{:+.0f}"))
+        entries.append(_entries(table, change.sort_values(key=abs, ascending=False), "{:+.0f}"))
         for listing, options in zip(self.lists, entries, strict=False):
-            listing.options, listing.value = options, None
+            listing.options = options
+            listing.value = None
         self._draw()
         self._answer()
 
-    def _draw(self) -> None:
+    def _draw(self, _: Any = None) -> None:
         for plot, space in zip(self.plots, self.spaces, strict=True):
             colours, legend = colouring(space, self.colour.value)
             plot.draw(space, colours)
         self.legend.value = cards.render("legend", legend)
 
-    def _hover(self, point: int | None) -> None:
-        if point is not None and 0 <= point < len(self.spaces[0].xy):
-            self.card.value = cards.hover(self.spaces, point)
+    def _hover(self, change: Any) -> None:
+        if change.new in range(len(self.spaces[0].xy)):
+            self.on_card = change.new
+            self.card.value = cards.hover(self.spaces, change.new)
 
-    def _select(self, points: np.ndarray | None) -> None:
-        points = NOBODY if points is None else points[points < len(self.spaces[0].xy)]
+    def _select(self, change: Any) -> None:
+        points = NOBODY if change.new is None else change.new[change.new < len(self.spaces[0].xy)]
         if not np.array_equal(points, self.selected):  # The browser echoes what the other plot selected.
-            self._ask(int(points[0]) if len(points) == 1 else None, points)
+            self._ask(int(points[0]) if len(points) == 1 else None, points, in_use=change.owner)
 
     def _ask_photo(self, content: bytes) -> None:
         if len(content) > MEBIBYTES["picture"] * 2**20:
-            raise UserError(f"That file is past the limit of {MEBIBYTES['picture']} MiB for any picture.")
+            raise UserError(f"That file is past the limit of {MEBIBYTES['picture']} MiB for any image.")
         self._ask(content)
 
-    def _ask(self, query: Query | None, selected: np.ndarray = NOBODY) -> None:
-        self.query, self.selected = (
-            query,
-            np.array([query] if isinstance(query, int) else selected, np.uint32),
-        )
-        # Emptied, so that asking for the same again is a change.
-        self.text.value = self.text.value if isinstance(query, str) else ""
+    def _ask(self, query: Query | None, selected: Any = NOBODY, in_use: Plot | None = None) -> None:
+        self.query = query
+        self.on_card = query if isinstance(query, int) else None
+        self.selected = np.array(selected if self.on_card is None else [query], np.uint32)
+        # The other ways to ask are emptied, so that asking for the same again is a change.
+        if not isinstance(query, str):
+            self.text.value = ""
         for listing in self.lists:
-            listing.value = listing.value if listing.value == query else None
-        self._answer()
+            if listing.value != query:
+                listing.value = None
+        self._answer(in_use)
 
-    def _answer(self) -> None:
-        parts = [cards.sheet(self.spaces[0].points, self.selected)] if len(self.selected) > 1 else []
+    def _answer(self, in_use: Plot | None = None) -> None:
+        """Each plot zooms out to show the answer, but for the one that the user asked in."""
+        html = cards.sheet(self.spaces[0].points, self.selected) if len(self.selected) > 1 else ""
         for plot, space in zip(self.plots, self.spaces, strict=True):
-            html, cross = ("", None) if self.query is None else cards.answer(space, self.query)
-            parts.append(html)
+            strip, cross = ("", None) if self.query is None else cards.answer(space, self.query)
+            html += strip
             plot.mark(self.selected, cross)
-        self.results.value = "".join(parts)
+            if plot is not in_use:
+                plot.reset_view()
+        self.results.value = html
+        self.card.value = "" if self.on_card is None else cards.hover(self.spaces, self.on_card)
 
     def _export(self) -> None:
-        export(self.spaces, file := self.cache.folder.parent / "points.parquet")
+        file = self.cache.folder.with_name("points.parquet")
+        number = 1
+        while file.exists():
+            number += 1
+            file = file.with_stem(f"points-{number}")
+        export(self.spaces, file)
         self._say(f"Saved {file}")
 
     def _say(self, message: str) -> None:
@@ -202,8 +226,10 @@ class Controls(ui.VBox):
 
 
 def _entries(table: pd.DataFrame, values: pd.Series, form: str) -> list[tuple[str, int]]:
-    rows = table.loc[values.index]
+    """The first of these points. ipywidgets tells options apart by their labels, so each gets a number."""
+    rows = table.loc[values.index[:LISTED]]
     names = rows["caption"].fillna(rows["file"].str.split("/").str[-1])
-    # ipywidgets tells options apart by their labels, so each gets a number.
-    numbered = enumerate(zip(values.index.tolist(), values, names, strict=True), 1)
-    return [(f"{n}. {form.format(value)}: {name[:120]}", point) for n, (point, value, name) in numbered]
+    return [
+        (f"{number}. {form.format(values[point])}: {name[:120]}", point)
+        for number, (point, name) in enumerate(names.items(), 1)
+    ]
