@@ -53,7 +53,7 @@ def test_the_results_and_runs_are_kept_beside_new_ones(stored):
     with pytest.warns(match="kept"):
         results = study.run({"new": study.stage2(study.stage1(captioned=()))})
     assert results.seeds == [1] and set(pd.read_csv("out/tiny/results.csv")["arm"]) == {"new"}
-    (kept,) = Path("out/tiny/kept").glob("format-*")
+    (kept,) = Path("out/tiny/kept").glob("earlier-*")
     assert Record(kept).results["00"].scores.equals(scores)
     for file, content in before.items():
         moved = kept / file.relative_to("out/tiny")

@@ -45,6 +45,7 @@ def test_a_new_seed_pools_with_the_published_ones_and_changes_no_file_of_theirs(
 def test_published_scores_outlast_the_code_but_then_pool_with_nothing(published, trained_study, monkeypatch):
     scores = pd.read_csv(trained_study.folder / "results.csv")["value"]
     monkeypatch.setattr(workspace, "TRAINING_CODE", "changed")
+    trained_study.workspace.refresh()
     assert Record(published).results["test"].scores["value"].tolist() == pytest.approx(scores.tolist())
     with pytest.raises(UserError, match="no seed can be pooled"):
         publishing["restore"](trained_study.workspace, published)

@@ -64,7 +64,7 @@ def write_report(workspace: Workspace, record: Record) -> Path:
 
 def _section(file: Path, record: Record) -> dict[str, Any]:
     number = file.name[:2]
-    card = record.scorecard(number).query("notebook == @number")
+    card = record.verdicts_of(number)
     section: dict[str, Any] = {"number": number, "title": file.stem, "parts": []}
     for cell in nbformat.read(file, as_version=4).cells:
         outputs = cell.get("outputs", ())

@@ -1,6 +1,5 @@
 """A study's folder. It knows which files a study wrote there, and destroys no other."""
 
-import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -80,7 +79,7 @@ class StudyFolder:
             write_json(stamp, "results", {})
         if "files" in read_json(stamp, "results"):  # That refuses a later format.
             names = [file.name for pattern in EARLIER_RESULTS for file in self.path.glob(pattern)]
-            self._keep(names, f"format-{json.loads(stamp.read_bytes())['version']}")
+            self._keep(names, f"earlier-{digest(self._hashes(names))}")
             write_json(stamp, "results", {})
 
     def _hashes(self, names: Iterable[str]) -> dict[str, str]:

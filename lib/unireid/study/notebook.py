@@ -5,7 +5,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,7 +22,7 @@ from unireid.study.collect import Composed, collect, question_of
 from unireid.study.designs import Designs
 from unireid.study.parameters import PLAN_FILE, Parameters, notebook_number
 from unireid.study.planning import Arms, NotRun, Plan, cost, plain_name
-from unireid.study.record import Record, remove_outdated_views, write_views
+from unireid.study.record import Record, current_record, remove_outdated_views, write_views
 from unireid.study.results import Question, Results
 from unireid.study.runs import SCORING_CODE, Run, records_in
 from unireid.study.scheduler import schedule
@@ -54,7 +54,6 @@ class Study(Designs):
         self.folder = self.workspace.folder.path
         self.runs = RunCache(self.workspace)
         self._question = Question(notebook=self.notebook)  # all that this notebook has asked so far
-        self._card = verdicts.scorecard([])
 
     @classmethod
     def from_notebook(cls, notebook: str, namespace: Mapping[str, Any]) -> Self:
@@ -143,8 +142,7 @@ class Study(Designs):
         A `composed` arm takes its I2I rows from one of `arms`, and its T2I rows from another.
         """
         question = question_of(self._scored(arms, "test"), self.notebook, composed or {})
-        self._store(question)
-        return Results(question, Record(self.folder).score)
+        return Results(question, self._store(question).score)
 
     def costs(self, systems: Mapping[str, Sequence[Run]], count: int) -> pd.DataFrame:
         """What each system takes to index so many images. Like a score, that is measured once."""
@@ -181,7 +179,7 @@ class Study(Designs):
     def _ready(self, arms: Arms, refusal: str = "") -> Plan:
         if self.parameters.plan_only:
             self.plan(arms)
-        self.data.refresh()
+        self.workspace.refresh()
         plan = Plan(self.runs, arms)
         if refusal and not plan.arms:
             raise UserError(" ".join([refusal, *dict.fromkeys(plan.not_run.values() or ["there are none."])]))
@@ -221,7 +219,7 @@ class Study(Designs):
         for claim in claims:
             verdicts.judge(claim, results)  # A claim about unknown arms is refused before it is stored.
         record = self._store(results.question, claims=claims)
-        self._card = record.scorecard(first=self.notebook).query("notebook == @self.notebook")
+        self._card = record.verdicts_of(self.notebook)
         caption = f"{record.caveats(self._card)} The correction can change as other notebooks finish."
         display.table(verdicts.for_reading(self._card), caption, self.source, role="verdicts")
 
@@ -239,6 +237,10 @@ class Study(Designs):
         """Show what the notebook found, a paragraph for each, and then what limits that."""
         limits = f"The limit. {limit} {self.workspace.scope} {verdicts.limits(self._card)}"
         display.paragraphs([*map(str, filter(None, findings)), limits.strip()])
+
+    @cached_property
+    def _card(self) -> pd.DataFrame:
+        return current_record(self.workspace).verdicts_of(self.notebook)
 
     # Showing
 

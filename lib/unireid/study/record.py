@@ -34,13 +34,16 @@ class Record:
             return json.loads(self._packed[name])
         return read_score(self.folder / f"scores/{name}.json")
 
-    def scorecard(self, first: str = "") -> pd.DataFrame:
-        """Where notebooks state the same claim, that of `first` stands, or else that of the earliest."""
-        rows = sorted(self._judged, key=lambda row: row["notebook"] != first)
-        return verdicts.scorecard(rows)
+    def scorecard(self) -> pd.DataFrame:
+        return verdicts.scorecard(self._judged)
+
+    def verdicts_of(self, notebook: str) -> pd.DataFrame:
+        """Its rows of the scorecard, with its own verdict where an earlier notebook has the same claim."""
+        rows = sorted(self._judged, key=lambda row: row["notebook"] != notebook)
+        return verdicts.scorecard(rows).query("notebook == @notebook")
 
     def verdict(self, notebook: str, id: str, task: str = "", about: str = "") -> verdicts.Verdict:
-        return verdicts.Verdict.find(self.scorecard(notebook).query("notebook == @notebook"), id, task, about)
+        return verdicts.Verdict.find(self.verdicts_of(notebook), id, task, about)
 
     def caveats(self, card: pd.DataFrame) -> str:
         cautions = dict.fromkeys(results.question.caution for results in self.results.values())
@@ -115,10 +118,8 @@ def remove_outdated_views(workspace: Workspace) -> None:
     folder = workspace.folder
     with folder.lock:
         folder.upgrade()
-        contexts = {name: tuple(context) for name, (_, context) in folder.listing().items() if context}
-        outdated = {context for context in set(contexts.values()) if not workspace.is_current(list(context))}
-        for name, context in contexts.items():
-            if context in outdated:
+        for name, (_, context) in folder.listing().items():
+            if context and not workspace.is_current(context):
                 folder.remove([name])
 
 

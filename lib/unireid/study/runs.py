@@ -57,8 +57,8 @@ class Run:
         """Any finished run, whichever code trained it."""
         folder = Path(folder).expanduser().absolute()
         record = read_record(folder)
-        folders = {other["weights"]: place for place, other in records_in(folder.parent).items()}
-        start = folders.get(record["start"])
+        others = records_in(folder.parent)
+        start = next((other for other in others if others[other]["weights"] == record["start"]), None)
         arm = ARMS.validate_python(record["arm"])
         return cls(arm, folder, pick_device(device), cls.open(start, device) if start else None)
 

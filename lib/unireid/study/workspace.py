@@ -1,6 +1,7 @@
 """A study, opened: its profile, its data, its device and its folder."""
 
 import json
+from contextlib import suppress
 
 import torch
 
@@ -20,6 +21,7 @@ class Workspace:
     def __init__(self, parameters: Parameters) -> None:
         profile = load_profile(parameters.profile, parameters.overrides)
         self.parameters = parameters
+        self._keys: dict[str, str] = {}  # today's hash for each set of `--set` values
         self.folder = StudyFolder(parameters.out_folder / profile.name, self.context)
         self.data = Catalog(profile.data, parameters.data_root, profile.world, self.folder.path / "data")
         roles = self.data.roles
@@ -37,23 +39,33 @@ class Workspace:
         if self.missing:  # Nothing can run yet, so a plan shows every arm, and all the data that they need.
             self.missing = self.data.missing(roles.names)
 
+    def refresh(self) -> None:
+        """Forgets whatever has changed on the disk since it was read."""
+        self.data.refresh()
+        self._keys.clear()
+
     def context(self) -> list[str]:
         """The `--set` values, and a hash of the code, the profile and the data. Only views depend on it."""
-        data = self.data
-        training = [fingerprint(data.rows(name, "train")) for name in data.present(data.roles.names)]
-        scored = [benchmark.fingerprint for split in data.benchmarks.values() for benchmark in split]
         overrides = json.dumps(self.parameters.overrides, default=str)
-        return [overrides, digest([TRAINING_CODE, SCORING_CODE, self.profile.fingerprint, training, scored])]
+        if overrides not in self._keys:
+            data = self.data
+            training = [fingerprint(data.rows(name, "train")) for name in data.present(data.roles.names)]
+            scored = [benchmark.fingerprint for split in data.benchmarks.values() for benchmark in split]
+            self._keys[overrides] = digest(
+                [TRAINING_CODE, SCORING_CODE, self.profile.fingerprint, training, scored]
+            )
+        return [overrides, self._keys[overrides]]
 
     def is_current(self, context: list[str]) -> bool:
         """Whether the same `--set` values would give that context today."""
-        if context[0] == self.context()[0]:
-            return context == self.context()
-        changes = {"overrides": json.loads(context[0]), "plan_only": True}
-        try:
-            return context == Workspace(self.parameters.model_copy(update=changes)).context()
-        except UserError:
-            return False
+        overrides, key = context
+        if overrides != self.context()[0] and overrides not in self._keys:
+            parameters = self.parameters.model_copy(
+                update={"overrides": json.loads(overrides), "plan_only": True}
+            )
+            with suppress(UserError):
+                self._keys[overrides] = Workspace(parameters).context()[1]
+        return self._keys.get(overrides) == key
 
     @property
     def changes(self) -> list[str]:
