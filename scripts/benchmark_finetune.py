@@ -15,18 +15,18 @@ import pandas as pd
 from unireid import finetune
 from unireid.speed import generated_pairs
 
-IMAGES, PEOPLE, STEPS = 16, 4, 10
+IMAGES = 16
+PEOPLE = 4
+STEPS = 10
 
 
 def measured(model: str, folder: Path) -> dict[str, float]:
     table = generated_pairs(folder, 2 * IMAGES)
-    table = table.assign(identity=table.index % PEOPLE, split="train", caption=table["captions"]).explode(
-        "caption"
-    )
-    table["caption"] = [
-        f"{number} {caption}" for number, caption in enumerate(table["caption"])
-    ]  # no two alike
-    table[["path", "identity", "split", "caption"]].to_csv(labels := folder / "labels.csv", index=False)
+    table = table.assign(identity=table.index % PEOPLE, split="train", caption=table["captions"])
+    table = table.explode("caption")
+    table["caption"] = [f"{number} {text}" for number, text in enumerate(table["caption"])]  # no two alike
+    labels = folder / "labels.csv"
+    table[["path", "identity", "split", "caption"]].to_csv(labels, index=False)
     seconds = {}
     for way, gib in {"cached, s": finetune.CACHE_GIB, "live, s": 0}.items():
         with patch.object(finetune, "CACHE_GIB", gib), tempfile.TemporaryDirectory() as out:

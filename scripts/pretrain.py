@@ -1,6 +1,6 @@
 """Trains the small towers' aligned start, as CLIP was trained: python scripts/pretrain.py
 
-It sees one picture each of people and cameras that no other set has, with terse captions, and no identities.
+It sees one image each of people and cameras that no other set has, with terse captions, and no identities.
 """
 
 import tempfile

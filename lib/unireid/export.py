@@ -3,10 +3,10 @@
 import json
 import logging
 import shutil
-import tempfile
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from unireid.data.images import BACKGROUND
 from unireid.models.model import ReidModel, fuse
 from unireid.models.storage import load
 from unireid.models.tokenizer import Tokenizer, WordTokenizer
-from unireid.utils.errors import UserError
+from unireid.utils.errors import require
 from unireid.utils.files import atomic_write, require_folder, require_new, stamped
 
 TOLERANCE = 1e-4
@@ -35,52 +35,80 @@ class ImageGraph(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor) -> list:
         heads = self.model.heads_by_task(pixels.permute(0, 3, 1, 2).float(), self.model.tasks)
-        return tuple(fuse(each) for each in heads)
+        return [fuse(each) for each in heads]
 
 
 class TextGraph(ImageGraph):
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return (fuse(self.model.text_heads(input_ids.masked_fill(attention_mask == 0, PAD))),)
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:  # type: ignore[override]
+        return fuse(self.model.text_heads(input_ids.masked_fill(attention_mask == 0, PAD)))
 
 
 def export(model: str | Path, out: str | Path) -> float:
     """Fills the new folder `out`. Returns how far ONNX Runtime's embeddings of some samples are from ours."""
-    if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise UserError(f"Exporting needs the extra `export`. Add it with: pip install {' '.join(absent)}")
-    require_new(out := Path(out).expanduser().resolve())
+    absent = [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]
+    require(not absent, f"Exporting needs the extra `export`. Add it with: pip install {' '.join(absent)}")
+    out = Path(out).expanduser().resolve()
+    require_new(out)
     loaded = load(model, "cpu").requires_grad_(False)
     require_folder(out.parent)
-    with tempfile.TemporaryDirectory() as scratch:  # ONNX's libraries cannot take every path.
+    with TemporaryDirectory() as scratch:  # ONNX's libraries cannot take every path.
         folder = Path(scratch)
-        pixels = np.random.default_rng(0).integers(256, size=(3, *loaded.spec.image.size, 3), dtype=np.uint8)
-        expected = loaded.embed_pixels(pixels, loaded.tasks)
-        errors = _write(ImageGraph(loaded), folder / "image.onnx", {"pixels": pixels}, expected)
+        recipe = {"about": "Outputs have rows of length 1. Compare those of one name by dot product."}
+        errors = _write_image(loaded, folder, recipe)
         if loaded.text:
-            (tokenizer := _portable(loaded.text.tokenizer)).save(str(folder / "tokenizer.json"))
-            encoded = tokenizer.encode_batch(CAPTIONS)
-            inputs = {"input_ids": np.array([each.ids for each in encoded])}
-            inputs["attention_mask"] = np.array([each.attention_mask for each in encoded])
-            errors += _write(
-                TextGraph(loaded), folder / "text.onnx", inputs, {"t2i": loaded.embed_texts(CAPTIONS)}
-            )
-        if not np.max(errors) <= TOLERANCE:
-            raise UserError(
-                f"The exported model is {np.max(errors):.1e} off, past {TOLERANCE}. Nothing was written."
-            )
-        (folder / "preprocessing.json").write_text(json.dumps(stamped("export", _recipe(loaded)), indent=1))
+            errors += _write_text(loaded, folder, recipe)
+        error = float(np.max(errors))
+        require(error <= TOLERANCE, f"The export is {error:.1e} off, past {TOLERANCE}. Nothing was written.")
+        (folder / "preprocessing.json").write_text(json.dumps(stamped("export", recipe), indent=1))
         with atomic_write(out) as draft:
             draft.mkdir()
             for file in folder.iterdir():
                 shutil.copyfile(file, draft / file.name)
             require_new(out)  # Files may have appeared meanwhile.
-    return float(np.max(errors))
+    return error
 
 
-def _write(
-    graph: nn.Module, file: Path, inputs: dict[str, np.ndarray], expected: dict[Any, np.ndarray]
-) -> list[float]:
+def _write_image(model: ReidModel, folder: Path, recipe: dict) -> list:
+    height, width = model.spec.image.size
+    recipe["image"] = {
+        "file": "image.onnx",
+        "height": height,
+        "width": width,
+        "steps": f"Turn it as its EXIF tag says, put {BACKGROUND} behind what is transparent, convert it to "
+        "RGB, and resize the whole of it with Pillow's bilinear filter. The graph does the normalising.",
+        "inputs": {"pixels": {"dtype": "uint8", "shape": ["batch", height, width, 3]}},
+        "outputs": model.tasks,
+    }
+    pixels = np.random.default_rng(0).integers(256, size=(3, height, width, 3), dtype="uint8")
+    expected = model.embed_pixels(pixels, model.tasks)
+    return _write(ImageGraph(model), folder / "image.onnx", {"pixels": pixels}, expected)
+
+
+def _write_text(model: ReidModel, folder: Path, recipe: dict) -> list:
+    ours = model.text_tower.tokenizer
+    ids = {"dtype": "int64", "shape": ["batch", ours.context]}
+    recipe["text"] = {
+        "file": "text.onnx",
+        "tokenizer": "tokenizer.json",
+        "steps": "Encode it with the tokenizer, which also cuts and pads it.",
+        "inputs": {"input_ids": ids, "attention_mask": ids},
+        "outputs": ["t2i"],
+    }
+    if isinstance(ours.encoder, WordTokenizer):
+        recipe["text"]["limit"] = "Words that the simulator never uses share one id, unlike in unireid."
+    tokenizer = _portable(ours)
+    tokenizer.save(f"{folder}/tokenizer.json")
+    encoded = tokenizer.encode_batch(CAPTIONS)
+    inputs = {
+        "input_ids": np.array([each.ids for each in encoded]),
+        "attention_mask": np.array([each.attention_mask for each in encoded]),
+    }
+    return _write(TextGraph(model), folder / "text.onnx", inputs, {"t2i": model.embed_texts(CAPTIONS)})
+
+
+def _write(graph: nn.Module, file: Path, inputs: dict, expected: dict) -> list:
     """Traces the graph on two rows, and returns each output's error on all of them."""
     import onnxruntime
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
@@ -100,7 +128,7 @@ def _write(
     ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
     program.save(file)
     found = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]).run(None, inputs)
-    return [np.abs(rows - ours).max() for rows, ours in zip(found, expected.values(), strict=True)]
+    return [abs(rows - ours).max() for rows, ours in zip(found, expected.values(), strict=True)]
 
 
 def _portable(ours: Tokenizer) -> tokenizers.Tokenizer:
@@ -127,31 +155,3 @@ def _portable(ours: Tokenizer) -> tokenizers.Tokenizer:
     theirs.enable_truncation(ours.context)
     theirs.enable_padding(length=ours.context)
     return theirs
-
-
-def _recipe(model: ReidModel) -> dict[str, Any]:
-    height, width = model.spec.image.size
-    recipe: dict[str, Any] = {
-        "about": "Outputs have rows of length 1. Compare those of one name by dot product."
-    }
-    recipe["image"] = {
-        "file": "image.onnx",
-        "height": height,
-        "width": width,
-        "steps": f"Turn it as its EXIF tag says, put {BACKGROUND} behind what is transparent, convert it to "
-        "RGB, and resize the whole of it with Pillow's bilinear filter. The graph does the normalising.",
-        "inputs": {"pixels": {"dtype": "uint8", "shape": ["batch", height, width, 3]}},
-        "outputs": model.tasks,
-    }
-    if model.text:
-        ids = {"dtype": "int64", "shape": ["batch", model.text.tokenizer.context]}
-        recipe["text"] = {
-            "file": "text.onnx",
-            "tokenizer": "tokenizer.json",
-            "steps": "Encode it with the tokenizer, which also cuts and pads it.",
-            "inputs": {"input_ids": ids, "attention_mask": ids},
-            "outputs": ["t2i"],
-        }
-        if isinstance(model.text.tokenizer.encoder, WordTokenizer):
-            recipe["text"]["limit"] = "Words that the simulator never uses share one id, unlike in unireid."
-    return recipe

@@ -4,9 +4,9 @@ import math
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import torch
@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 
 from unireid.data import trained_on
 from unireid.data.audit import require_sound
-from unireid.data.augment import ImageAugmentation, TextAugmentation
 from unireid.data.catalog import Catalog
 from unireid.data.own import remarks
 from unireid.data.roles import Roles
@@ -25,12 +24,12 @@ from unireid.models.specs import HeadSpec
 from unireid.models.storage import load, locate, model_digest, save
 from unireid.training.arms import Stage1, Stage2
 from unireid.training.batches import steps_per_epoch, with_captions
-from unireid.training.caching import cache_features, cache_images
+from unireid.training.caching import cache_early_blocks, cache_features
 from unireid.training.loop import train
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 from unireid.utils.digests import digest, source_digest
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, require
 from unireid.utils.files import PACKAGE, atomic_write, flush, require_folder, require_new, write_csv
 from unireid.utils.settings import parse_settings
 
@@ -40,9 +39,10 @@ EPOCHS = 4
 CHECKPOINT_SECONDS = 0.01  # as often as the loop finds it cheap
 LEFT_OUT = "left out"  # the split of someone who was meant for testing, but whom the model has seen
 RATES = {"timm": 2e-3, "unireid": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN takes far more.
-CPU_BLOCKS, LAST_BLOCKS_RATE, TOKEN_DROPOUT = 2, 1e-4, 0.6  # for CLIP and SigLIP
+CPU_BLOCKS = 2  # This and the next two are for CLIP and SigLIP.
+LAST_BLOCKS_RATE = 1e-4
+TOKEN_DROPOUT = 0.6
 CACHE_GIB = 16
-OFF_IMAGE, OFF_TEXT = (dict.fromkeys(kind.model_fields, 0) for kind in (ImageAugmentation, TextAugmentation))
 
 
 def finetune(
@@ -52,7 +52,7 @@ def finetune(
     *,
     steps: int = 300,
     rate: float | None = None,
-    blocks: int | Literal["auto", "all"] = "auto",
+    blocks: int | str = "auto",
     seed: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
@@ -60,23 +60,24 @@ def finetune(
 
     After an interruption, the same call carries on from the last checkpoint.
     """
-    model, out = locate(model), Path(out).expanduser().resolve()
+    model = locate(model)
+    out = Path(out).expanduser().resolve()
     require_new(out)
-    if steps < 1 or seed < 0 or not (rate is None or 0 < rate < math.inf):
-        raise UserError("The steps and the rate must be above 0, and the seed 0 or more.")
-    tuned, record = load(model, device), trained_on.read_record(model)
-    last = _blocks(tuned, blocks)
-    rate = rate or (LAST_BLOCKS_RATE if last and _is_large_clip(tuned) else RATES[tuned.spec.image.library])
+    require(
+        steps > 0 and seed >= 0 and (rate is None or 0 < rate < math.inf),
+        "The steps and the rate must be above 0, and the seed 0 or more.",
+    )
+    tuned = load(model, device)
+    record = trained_on.read_record(model)
     with _work_folder(out) as work:
         catalog, seen = _catalog(data, seed, record, work)
         table = catalog.training([NAME])
         learnt = trained_on.record_of(catalog, NAME, *[seen | set(table["person"])] * 2)
-        first, second = _arms(tuned, table, steps, rate, seed, last)
+        first, second = _arms(tuned, table, steps, rate, seed, blocks)
         # Checkpoints are named for all that decides them, so that those of other work are never taken.
         inputs = [model_digest(model), fingerprint(table), learnt["content"].tolist()]
-        key = digest([inputs, steps, rate, seed, last, source_digest("**/*.py", "profiles/laptop.yaml")])
-        tuned.train_last(second.image_blocks, second.text_blocks)  # The scores need the early blocks too.
-        cache_images([tuned.image], len(catalog.dataset(NAME).table), second.store_gib, work / "cache")
+        key = digest([inputs, repr([first, second]), source_digest("**/*.py")])
+        cache_early_blocks(tuned, second, work / "cache")  # for the scores
         before = _scores(tuned, catalog)
         tuned = _trained(tuned, table, first, second, work / key)
         scores = pd.concat({"before": before, "after": _scores(tuned, catalog)}, axis=1)
@@ -85,11 +86,11 @@ def finetune(
             write_csv(catalog.own_split(), draft / "split.csv")
             trained_on.write_record([record, learnt], draft)
             flush(draft)
-            if any((out / part.name).exists() for part in draft.iterdir()):
-                raise UserError(
-                    f"Files have appeared in {out} that the model would replace. Move that folder away, and "
-                    "repeat this: it carries on from the last checkpoint."
-                )
+            require(
+                not any((out / part.name).exists() for part in draft.iterdir()),
+                f"Files have appeared in {out} that the model would replace. Move that folder away, and "
+                "repeat this: it carries on from the last checkpoint.",
+            )
     return scores
 
 
@@ -97,17 +98,17 @@ def finetune(
 def _work_folder(out: Path) -> Iterator[Path]:
     """A hidden folder beside `out`. It stays only if the work stops short with something to carry on from."""
     require_folder(out.parent)
-    work, keep = out.with_name(f".{out.name}.unfinished"), False
-    try:
-        (lock := FileLock(work / ".lock")).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another fine-tuning is making {out}. Give a new folder.") from None
+    work = out.with_name(f".{out.name}.unfinished")
+    lock = FileLock(work / ".lock", blocking=False)
+    with suppress(Timeout):
+        lock.acquire()
+    require(lock.is_locked, f"Another fine-tuning is making {out}. Give a new folder.")
+    keep = False
     try:
         yield work
     except BaseException as error:
-        keep = any(work.glob("*/*.pt")) or (
-            isinstance(error, KeyboardInterrupt) and any(work.glob("cache/*"))
-        )
+        worth_keeping = "*/*" if isinstance(error, KeyboardInterrupt) else "*/*.pt"  # the cache too, or not
+        keep = any(work.glob(worth_keeping))
         raise
     finally:
         lock.release()
@@ -147,76 +148,84 @@ def _redrawn(table: pd.DataFrame, seen: set[str]) -> pd.Series:
     return table["person"].map(lambda person: splits.get(person, "train"))
 
 
-def _blocks(model: ReidModel, blocks: int | Literal["auto", "all"]) -> int | None:
-    """A CPU would take many hours over all the blocks of CLIP or SigLIP."""
-    if blocks == "auto":
-        return CPU_BLOCKS if model.device.type == "cpu" and _is_large_clip(model) else None
-    if blocks != "all" and not (isinstance(blocks, int) and blocks > 0):
-        raise UserError(f"blocks must be auto, all, or a number above 0, not {blocks!r}.")
-    return None if blocks == "all" else blocks
-
-
-def _is_large_clip(model: ReidModel) -> bool:
-    image = model.spec.image
-    return image.is_clip_like and image.library != "unireid" and (image.layers or math.inf) > CPU_BLOCKS
-
-
 def _arms(
-    model: ReidModel, table: pd.DataFrame, steps: int, rate: float, seed: int, blocks: int | None
+    model: ReidModel, table: pd.DataFrame, steps: int, rate: float | None, seed: int, blocks: Any
 ) -> tuple[Stage1, Stage2]:
-    spec, epochs = model.spec, min(EPOCHS, steps)
-    recipes = parse_settings(RECIPE.read_bytes(), str(RECIPE))
-    shared: dict[str, Any] = {"image": spec.image, "seed": seed}
-    changes: dict[str, Any] = {"image_augmentation": {"shift": spec.image.size[0] // 24}}
-    if blocks:  # Each view would be one more pass through the early blocks.
-        changes = {"image_blocks": blocks, "image_augmentation": OFF_IMAGE, "store_gib": CACHE_GIB}
-    first = Stage1.parse(recipes["stage1"] | shared | {"multi_camera": [NAME]}, "options")
-    people = first.batch.people // (2 if blocks else 1)
+    image = model.spec.image
+    is_large = image.is_clip_like and image.library != "unireid" and (image.layers or math.inf) > CPU_BLOCKS
+    if blocks == "auto":  # A CPU would take many hours over all the blocks of CLIP or SigLIP.
+        blocks = CPU_BLOCKS if is_large and model.device.type == "cpu" else "all"
+    recipes = parse_settings(RECIPE.read_bytes(), RECIPE.name)
+    first = Stage1(**recipes["stage1"], image=image, multi_camera=(NAME,), seed=seed)
+    second = Stage2(**recipes["stage2"], image=image, target=NAME, seed=seed)
+    lr = rate or RATES[image.library]
+    people = first.batch.people
+    both: dict = {"image_augmentation": {"shift": image.size[0] // 24}}
+
+    if blocks != "all":
+        require(
+            isinstance(blocks, int) and blocks > 0,
+            f"blocks must be auto, all, or a number above 0, not {blocks!r}.",
+        )
+        # There is no augmentation, since each view would be one more pass through the early blocks.
+        off = _off(first.image_augmentation)
+        both = {"image_blocks": blocks, "image_augmentation": off, "store_gib": CACHE_GIB}
+        first = first.but(**both, centroid_pictures=2)
+        people //= 2
+        if is_large:
+            lr = rate or LAST_BLOCKS_RATE
+            first = first.but(token_dropout=TOKEN_DROPOUT)
+        if model.text and hasattr(model.text.trunk, "cut"):
+            second = second.but(text_blocks=blocks, text_augmentation=_off(second.text_augmentation))
+
+    epochs = min(EPOCHS, steps)
     first = first.but(
+        **both,
         epochs=epochs,
         steps=math.ceil(steps / epochs),
         batch={"size": min(people, table["person"].nunique()) * first.batch.per_person},
-        optimiser={"image_rate": rate, "new_rate": rate},
-        centroid_pictures=2 if blocks else None,
-        token_dropout=TOKEN_DROPOUT if blocks and _is_large_clip(model) else 0,
-        **changes,
+        optimiser={"image_rate": lr, "new_rate": lr},
     )
-    second = Stage2.parse(recipes["stage2"] | shared | {"target": NAME, "divide_from": None}).but(**changes)
-    second = second.but(pairs=steps * second.batch)
-    in_epoch = steps_per_epoch(second, int(table["captions"].list.len().sum()))
+    second = second.but(**both, divide_from=None, pairs=steps * second.batch)
+    in_epoch = steps_per_epoch(second, table["captions"].list.len().sum())
     second = second.but(epochs=max(round(steps / max(in_epoch, 1)), 1))
-    if spec.text:
-        gentle = {"image_rate": rate / 4, "text_rate": min(rate, 2e-4), "new_rate": min(10 * rate, 5e-4)}
-        second = second.but(text=spec.text, heads=spec.heads, optimiser=gentle)
-    if blocks and model.text and hasattr(model.text.trunk, "cut"):
-        second = second.but(text_blocks=blocks, text_augmentation=OFF_TEXT)
+    if model.text:
+        gentle = {"image_rate": lr / 4, "text_rate": min(lr, 2e-4), "new_rate": min(10 * lr, 5e-4)}
+        second = second.but(text=model.spec.text, heads=model.spec.heads, optimiser=gentle)
     return first, second
 
 
+def _off(augmentation: Any) -> dict:
+    return dict.fromkeys(dict(augmentation), 0)
+
+
 def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage2, folder: Path) -> ReidModel:
+    device = model.device
+    recompute = first.image.library in ("open_clip", "transformers") and not first.image_blocks
+
+    def run(objective: Any, label: str) -> ReidModel:
+        cache_features(objective.to(device), folder.with_name("cache"))
+        checkpoint = folder / f"{objective.arm.kind}.pt"
+        train(objective, checkpoint, label=label, save_after=CHECKPOINT_SECONDS, recompute=recompute)
+        return objective.model
+
     torch.manual_seed(first.seed)
-    can_align = with_captions(table)["person"].nunique() > 1
-    if model.text and not can_align:
-        print(
-            "Without captions of two training people, the text tower cannot follow the new encoder. The "
-            "new model answers photo queries only; keep the old one for text.",
-            file=sys.stderr,
-        )
-    if not (model.text and can_align):
-        text, heads = (second.text, second.heads) if can_align else (None, HeadSpec(token_dim=0))
-        model = ReidModel(model.spec.but(text=text, heads=heads), model.image).to(model.device)
-    if can_align:  # before stage 1 has spent its time
+    if with_captions(table)["person"].nunique() > 1:
+        if not model.text:
+            model = ReidModel(model.spec.but(text=second.text, heads=second.heads), model.image)
+        # Now, before stage 1 has spent its time.
         model.text_tower.tokenizer.require_readable(table["captions"].list.flatten().tolist())
-    is_large = model.spec.image.library in ("open_clip", "transformers")
-    how: dict[str, Any] = {"save_after": CHECKPOINT_SECONDS, "recompute": is_large and not first.image_blocks}
-    identity = Stage1Objective(first, table, None, model.image).to(model.device)
-    cache_features(identity, folder.with_name("cache"))
-    train(identity, folder / "stage1.pt", label="stage 1, identity", **how)
-    model.image = identity.model.image
-    if can_align:
-        matching = Stage2Objective(second, table, model).to(model.device)
-        cache_features(matching, folder.with_name("cache"))
-        train(matching, folder / "stage2.pt", label="stage 2, captions", **how)
+    else:
+        if model.text:
+            print(
+                "Without captions of two training people, the text tower cannot follow the new encoder. The "
+                "new model answers photo queries only; keep the old one for text.",
+                file=sys.stderr,
+            )
+        model = ReidModel(model.spec.but(text=None, heads=HeadSpec(token_dim=0)), model.image)
+    model.image = run(Stage1Objective(first, table, None, model.image), "stage 1, identity").image
+    if model.text:
+        run(Stage2Objective(second, table, model), "stage 2, captions")
     return model
 
 

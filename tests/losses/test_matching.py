@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import golden
 from unireid import UserError, losses
-from unireid.training.arms import Matching
+from unireid.training.recipes import Matching
 from unireid.training.stage2 import batch_loss
 
 NAMES = {"TAL": "tal", "TRL": "trl", "SDM": "sdm", "InfoNCE": "info_nce"}

@@ -13,7 +13,7 @@ from unireid.assess import assess
 from unireid.data.augment import PAD
 from unireid.models.official import SAFE_TORCH, import_official
 from unireid.study import Claim
-from unireid.training.arms import Matching
+from unireid.training.recipes import Matching
 
 SIZE = (96, 32)
 pytestmark = pytest.mark.skipif(torch.__version__ < SAFE_TORCH, reason="this torch is refused such files")

@@ -1,5 +1,6 @@
 import copy
 import os
+import shutil
 import sqlite3
 
 import numpy as np
@@ -11,7 +12,7 @@ from tests.helpers import CNN, LAST_BLOCKS, VIT, arm_of, same_weights
 from unireid import UserError
 from unireid.evaluation import serving_costs
 from unireid.models.feature_cache import FeatureCache
-from unireid.models.towers import ImageTower
+from unireid.models.shortcuts import QuickImageTower
 from unireid.training import Rehearsal, custom
 from unireid.training.caching import cache_features
 from unireid.training.loop import take_step, train
@@ -60,7 +61,7 @@ def test_the_update_is_that_of_the_whole_model_with_its_early_blocks_frozen(
     cache_features(cached, tmp_path)
     # Rounding to half precision could change which tokens a head selects, and would hide a small fault.
     for cache in filter(None, (getattr(part, "early_cache", None) for part in cached.modules())):
-        cache.dtype = np.dtype("float32")
+        cache.dtype = "float32"
     found, expected = gradients(cached), gradients(live)
     assert rows_in(tmp_path) and found.keys() == expected.keys()
     assert not any("resblocks.0" in name or "embedding" in name or "conv1" in name for name in found)
@@ -149,7 +150,7 @@ def doubling(tmp_path):
                 computed.append(numbers[place])
                 yield weight * torch.ones(1) * numbers[place]
 
-        return [each.item() for each in cache([np.array(number) for number in numbers], encode)], computed
+        return [each.item() for each in cache([torch.tensor(number) for number in numbers], encode)], computed
 
     return cache, ask
 
@@ -173,15 +174,45 @@ def test_changed_weights_are_never_served_old_features(doubling):
     )
 
 
-def test_a_full_cache_still_answers_and_a_damaged_one_is_named(doubling):
+def test_a_full_cache_still_answers(doubling):
     cache, ask = doubling
-    cache.most_bytes = 1
+    cache.gib = 1e-9
     assert ask(1) == ask(1) == ([2], [1])
     with pytest.raises(UserError, match="too large"):
         ask(10**6)
-    cache.file.write_bytes(b"no database" * 100)
-    with pytest.raises(UserError, match="damaged; delete it"):
-        ask(1)
+
+
+@pytest.mark.filterwarnings("ignore:The feature cache")
+def test_damage_anywhere_in_the_file_is_mended_and_gives_no_other_features(tmp_path):
+    cache = FeatureCache(tmp_path, [torch.ones(1)], "", "float32", 1)
+    inputs, computed = torch.arange(1.0, 1201).view(3, 400), []
+
+    def ask():
+        return torch.stack(cache(inputs, lambda places: computed.append(places) or inputs[places]))
+
+    ask()
+    sound = cache.file.read_bytes()
+    for start in range(0, len(sound), 512):
+        for filler in (b"\0", b"\xa5"):
+            cache.file.write_bytes(sound[:start] + 512 * filler + sound[start + 512 :])
+            assert ask().equal(inputs) and ask().equal(inputs)
+            computed.clear()
+            assert ask().equal(inputs) and not computed
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The feature cache")
+@pytest.mark.parametrize("kind", ["small", "frozen"])
+def test_a_cache_that_is_deleted_during_a_run_changes_no_loss(shared_study, build, tmp_path, kind):
+    arm = arm_of(shared_study, "frozen") if kind == "small" else last_blocks_arm(shared_study, kind)
+    kept, robbed = build(arm), build(arm)
+    cache_features(kept, tmp_path / "kept")
+    cache_features(robbed, tmp_path / "robbed")
+    for part in robbed.model.modules():  # also while features are being computed
+        if isinstance(part, torch.nn.LayerNorm):
+            part.register_forward_hook(lambda *_: shutil.rmtree(tmp_path / "robbed", ignore_errors=True))
+    expected, found = train(kept, tmp_path / "kept.pt"), train(robbed, tmp_path / "robbed.pt")
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
 def test_the_caches_that_were_used_longest_ago_make_room(doubling, tmp_path):
@@ -214,14 +245,14 @@ def test_a_run_resumes_exactly_from_a_checkpoint_without_the_early_blocks(shared
 
 def test_early_batch_norm_keeps_its_statistics_and_dropout_is_for_training_alone(shared_study):
     torch.manual_seed(0)
-    pixels, tower = 255 * torch.rand(4, 3, 32, 16), ImageTower(shared_study.profile.image.but(**CNN))
+    pixels, tower = 255 * torch.rand(4, 3, 32, 16), QuickImageTower(shared_study.profile.image.but(**CNN))
     tower.train_last(1)
     before = copy.deepcopy(tower.trunk.state_dict())
     tower.train()(pixels)
     changed = {name for name, now in tower.trunk.state_dict().items() if not now.equal(before[name])}
     assert changed and all(name.startswith(("net.layer3", "widen")) for name in changed)
 
-    tower = ImageTower(shared_study.profile.image.but(**VIT))
+    tower = QuickImageTower(shared_study.profile.image.but(**VIT))
     tower.train_last(1)
     tower.token_dropout = 0.5
     assert [tower.train(mode)(pixels).tokens.shape[1] for mode in (True, False)] == [4, 8]

@@ -11,7 +11,8 @@ import unireid
 from tests.helpers import KINDS, VIT, arm_of, same_weights
 from unireid.data.loader import AHEAD, read_ahead
 from unireid.training import Stage1Objective, custom
-from unireid.training.loop import Progress, take_step, train
+from unireid.training.loop import take_step, train
+from unireid.training.progress import Progress
 from unireid.utils.devices import training_dtype
 
 
@@ -69,7 +70,8 @@ def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward
 ):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     as_on_a_gpu = lambda _, precision: training_dtype(torch.device("cuda"), precision)  # noqa: E731
-    monkeypatch.setattr("unireid.training.objective.training_dtype", as_on_a_gpu)
+    for module in ("unireid.training", "unireid.training.objective"):
+        monkeypatch.setattr(f"{module}.training_dtype", as_on_a_gpu)
     own = custom(type("Clipped", (Stage1Objective,), {"backward": lambda self, terms: None}))
     assert build(shared_study.stage1()).gradient_scaler().is_enabled()
     clipped = build(shared_study.stage1(objective=own))

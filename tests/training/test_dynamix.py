@@ -3,8 +3,8 @@ import torch
 from torch.nn.functional import normalize
 
 from tests.helpers import objective_of
-from unireid.training.arms import DynaMix
 from unireid.training.dynamix import DROPPED, medium_partners, moved_centroids, plan_partners, relabelled
+from unireid.training.recipes import DynaMix
 
 AXES = torch.eye(4)
 
@@ -63,7 +63,8 @@ def test_equal_towers_embed_a_picture_alike_in_both_parts(shared_study):
     batch, pairs = objective.batches[0, 0], []
     batch["side_clean"] //= 2  # another domain
     batch |= {"pixels": batch["clean"], "side_pixels": batch["side_clean"]}
-    objective.identity_terms = objective._single_terms = lambda *given: pairs.append(given[:2]) or {}
+    objective.identity_terms = lambda online, momentum, _: pairs.append((online, momentum)) or {}
+    objective.side_terms = lambda _, online, momentum: pairs.append((online, momentum)) or {}
     objective.train()(batch)
     assert len(pairs) == 2
     for online, momentum in pairs:

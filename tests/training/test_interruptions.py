@@ -8,7 +8,7 @@ import torch
 from tests.helpers import KINDS, arm_of, same_weights, smoke_study
 from tests.processes import forks, status_of
 from unireid.study import runs
-from unireid.training import loop
+from unireid.training import loop, progress
 from unireid.training.loop import train
 
 
@@ -17,7 +17,8 @@ from unireid.training.loop import train
 def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
     shared_study, build, tmp_path, monkeypatch, kind
 ):
-    monkeypatch.setattr(loop, "READ_EVERY", 2)
+    for module in (loop, progress):
+        monkeypatch.setattr(module, "READ_EVERY", 2)
     arm, restarts = arm_of(shared_study, kind), 0
     history = train(whole := build(arm), tmp_path / "whole")
     take_step, taken = loop.take_step, []
@@ -46,7 +47,7 @@ def be_killed_while_saving(out):
             os.truncate(draft, 1000)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    loop.flush, runs.CHECKPOINT_SECONDS = flush, 0
+    progress.flush, runs.CHECKPOINT_SECONDS = flush, 0
     study = smoke_study(out)
     study.train(study.stage1())
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from tests.helpers import arm_of
-from unireid.training.arms import Weights
 from unireid.training.loop import train
+from unireid.training.recipes import Weights
 from unireid.utils.errors import DivergedError
 
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from unireid.study.profiles import load_profile
-from unireid.training.arms import Weights
 from unireid.training.loop import train
+from unireid.training.recipes import Weights
 
 
 @pytest.mark.parametrize("term", Weights.model_fields)

@@ -12,7 +12,7 @@ from unireid.evaluation import score
 from unireid.search import build_index, open_index
 from unireid.study import serving_costs
 from unireid.study.profiles import load_profile
-from unireid.training.arms import Stage2Recipe
+from unireid.training.recipes import Stage2Recipe
 from unireid.training.stage2 import clean_pairs
 
 BOTH = ["t2i", "i2i"]
@@ -66,7 +66,7 @@ def test_stage_2_can_carry_on_with_stage_1s_text_tower(shared_study, build):
 
 def test_schedule_and_rates_are_rdes(shared_study, build):
     optimiser = Stage2Recipe.model_fields["optimiser"].default
-    factors = [optimiser.rate_factor(epoch + 0.5, 60) for epoch in range(60)]
+    factors = [optimiser.lr_factor(epoch + 0.5, 60) for epoch in range(60)]
     assert factors == pytest.approx(golden("rde_misc")["lr_factor_for_epochs_1_to_60"])
     objective = build(shared_study.stage2(frozen=False, optimiser=optimiser))
     groups = objective.parameter_groups()
@@ -129,7 +129,7 @@ def test_frozen_and_trained_encoders_see_the_same_pictures(shared_study, build, 
     for key in ((epoch, step) for epoch in range(8) for step in range(len(frozen))):
         batch = trained[key]
         assert torch.equal(batch["pixels"], frozen[key]["pixels"])
-        versions |= {each.numpy().tobytes() for each in batch["pixels"][trained.picture[batch["pairs"]] == 0]}
+        versions |= {each.numpy().tobytes() for each in batch["pixels"][trained.image[batch["pairs"]] == 0]}
     assert len(versions) == 2 if views else len(versions) > 2
 
 

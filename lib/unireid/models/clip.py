@@ -1,6 +1,5 @@
-"""open_clip's towers, opened up to give every token and the last block's attention."""
+"""open_clip's trunks, opened up to give every token and the last block's attention."""
 
-from collections.abc import Callable
 from typing import Any
 
 import open_clip
@@ -9,19 +8,28 @@ from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear
 
-from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, load_pretrained, require_blocks
+from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, load_pretrained
+from unireid.models.trunks import Top, Transformer, as_patches, through
 from unireid.utils.errors import UserError
 
-# What an architecture's config may set. With anything else, the tower would not be the one that we run.
+# What an architecture's config may set. With anything else, the trunk would not be the one that we run.
 PLAIN = {"width", "layers", "heads", "head_width", "mlp_ratio"}
 PLAIN |= {"image_size", "patch_size", "context_length", "vocab_size"}
 
 
-class ClipImage(nn.Module):
+class _Clip(Transformer):
+    net: Any
+
+    @property
+    def blocks(self) -> Any:
+        return self.net.transformer.resblocks
+
+
+class ClipImage(_Clip):
     def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
         super().__init__()
         shape = _shape(spec, "vision_cfg", pretrained)
-        self.dim: int = shape["output_dim" if spec.projected else "width"]
+        self.dim = shape["output_dim" if spec.projected else "width"]
         self.net = VisionTransformer(spec.size, spec.patch, **shape)
         if not spec.projected:
             self.net.proj = None
@@ -33,83 +41,23 @@ class ClipImage(nn.Module):
             weights["positional_embedding"] = resize_positions(weights["positional_embedding"], spec.grid)
             load_pretrained(self.net, weights, spec)
 
-    def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
+    def early(self, blocks: Any, pixels: Tensor, visible: Tensor | None = None) -> Tensor:
         net = self.net
-        return _ImageTop(net.transformer.resblocks, net.ln_post, net.proj)(self._patches(pixels, visible))
-
-    def cut(self, blocks: int) -> tuple[Callable[[Tensor], Tensor], nn.Module]:
-        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
-        net, every = self.net, self.net.transformer.resblocks
-        require_blocks(blocks, len(every))
-        top = _ImageTop(every[-blocks:], net.ln_post, net.proj)
-        return lambda pixels: _through(every[:-blocks], self._patches(pixels, None)), top
-
-    def _patches(self, pixels: Tensor, visible: Tensor | None) -> Tensor:
-        net = self.net
-        patches = net.conv1(pixels).flatten(2).transpose(1, 2) + net.positional_embedding[1:]
-        if visible is not None:
-            patches = patches.take_along_dim(visible[..., None], dim=1)
+        patches = as_patches(net.conv1(pixels), net.positional_embedding[1:], visible)
         first = (net.class_embedding + net.positional_embedding[0]).expand(pixels.shape[0], 1, -1)
-        return net.ln_pre(torch.cat([first, patches], 1))
+        return through(blocks, net.ln_pre(torch.cat([first, patches], 1)))
+
+    def top(self, blocks: Any) -> Top:
+        return _ImageTop(blocks=blocks, norm=self.net.ln_post, projection=self.net.proj)
 
 
-class _Top(nn.Module):
-    """The last blocks, of which the token at each row's place `reader` gives the pooled feature."""
-
-    def __init__(self, blocks: Any, norm: nn.Module, projection: Tensor | None) -> None:
-        super().__init__()
-        self.blocks, self.norm, self.projection = blocks, norm, projection
-
-    def every_token(self, states: Tensor, reader: Tensor, mask: Tensor | None = None) -> Features:
-        states, last = _through(self.blocks[:-1], states, mask), self.blocks[-1]
-        with torch.no_grad():  # One row is cheap to redo, and the block itself keeps its fused kernel.
-            attention = _attention(last.attn, last.ln_1(states), reader, mask).mean(dim=1)
-        tokens = self._projected(last(states, attn_mask=mask))
-        return Features(_at(tokens, reader), tokens, attention)
-
-    def reader_alone(self, states: Tensor, reader: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The same pooled feature. The last block computes only the reader, which costs next to nothing."""
-        states, last = _through(self.blocks[:-1], states, mask), self.blocks[-1]
-        normed, layer = last.ln_1(states), last.attn
-        # Values are linear in the tokens, so each head can average the tokens first.
-        averages = _attention(layer, normed, reader, mask) @ normed
-        weight, bias = layer.in_proj_weight.chunk(3)[2], layer.in_proj_bias.chunk(3)[2]
-        values = torch.einsum("bhw,hdw->bhd", averages, weight.unflatten(0, (layer.num_heads, -1)))
-        state = _at(states, reader) + layer.out_proj(values.flatten(1) + bias)
-        return self._projected(state + last.mlp(last.ln_2(state)))
-
-    def _projected(self, states: Tensor) -> Tensor:
-        return self.norm(states) if self.projection is None else self.norm(states) @ self.projection
-
-
-class _ImageTop(_Top):
-    """The class token reads, and comes first."""
-
-    def forward(self, states: Tensor) -> Features:
-        pooled, tokens, attention = self.every_token(states, _first(states))
-        return Features(pooled, tokens[:, 1:], attention[:, 1:])
-
-    def pooled(self, states: Tensor) -> Tensor:
-        return self.reader_alone(states, _first(states))
-
-
-class _TextTop(_Top):
-    """The end token reads, and no token sees a later one."""
-
-    def forward(self, states: Tensor, present: Tensor) -> Features:
-        return self.every_token(states, present.sum(dim=1) - 1, _causal(states))
-
-    def pooled(self, states: Tensor, present: Tensor) -> Tensor:
-        return self.reader_alone(states, present.sum(dim=1) - 1, _causal(states))
-
-
-class ClipText(nn.Module):
+class ClipText(_Clip):
     is_causal = True  # So padding changes no word's state.
 
     def __init__(self, spec: TextSpec, pretrained: bool) -> None:
         super().__init__()
         shape = _shape(spec, "text_cfg", pretrained)
-        self.dim: int = shape["output_dim"]
+        self.dim = shape["output_dim"]
         self.net = TextTransformer(spec.context, **shape)
         if pretrained:
             weights = _pretrained(spec).state_dict()
@@ -117,20 +65,55 @@ class ClipText(nn.Module):
             load_pretrained(self.net, weights, spec)
         self.net.token_embedding.requires_grad_(not spec.frozen_words)
 
-    def forward(self, ids: Tensor, present: Tensor) -> Features:
-        early, top = self.cut(1)
-        return top(early(ids, present), present)
+    def early(self, blocks: Any, ids: Tensor, present: Tensor) -> Tensor:
+        states = self.net.token_embedding(ids) + self.net.positional_embedding[: ids.shape[1]]
+        return through(blocks, states, attn_mask=_causal(states))
 
-    def cut(self, blocks: int) -> tuple[Callable[[Tensor, Tensor], Tensor], nn.Module]:
-        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
-        net, every = self.net, self.net.transformer.resblocks
-        require_blocks(blocks, len(every))
+    def top(self, blocks: Any) -> Top:
+        return _Top(blocks=blocks, norm=self.net.ln_final, projection=self.net.text_projection)
 
-        def early(ids: Tensor, present: Tensor) -> Tensor:
-            states = net.token_embedding(ids) + net.positional_embedding[: ids.shape[1]]
-            return _through(every[:-blocks], states, _causal(states))
 
-        return early, _TextTop(every[-blocks:], net.ln_final, net.text_projection)
+class _Top(Top):
+    """One token, the reader, gives the pooled feature. It is a text's last, or else the class token."""
+
+    projection: Any
+
+    def forward(self, states: Tensor, present: Tensor | None = None) -> Features:
+        states, reader, mask = self._before_last(states, present)
+        last = self.blocks[-1]
+        with torch.no_grad():  # One row is cheap to redo, and the block itself keeps its fused kernel.
+            attention = _attention(last.attn, last.ln_1(states), reader, mask).mean(dim=1)
+        tokens = self._projected(last(states, attn_mask=mask))
+        return Features(_at(tokens, reader), tokens, attention)
+
+    def pooled(self, states: Tensor, present: Tensor | None = None) -> Tensor:
+        """The same pooled feature. The last block computes only the reader, which costs next to nothing."""
+        states, reader, mask = self._before_last(states, present)
+        last = self.blocks[-1]
+        layer = last.attn
+        normed = last.ln_1(states)
+        # Values are linear in the tokens, so each head can average the tokens first.
+        averages = _attention(layer, normed, reader, mask) @ normed
+        to_values = layer.in_proj_weight.chunk(3)[2].unflatten(0, (layer.num_heads, -1))
+        values = torch.einsum("bhw,hdw->bhd", averages, to_values).flatten(1) + layer.in_proj_bias.chunk(3)[2]
+        state = _at(states, reader) + layer.out_proj(values)
+        return self._projected(state + last.mlp(last.ln_2(state)))
+
+    def _before_last(self, states: Tensor, present: Tensor | None) -> tuple:
+        """The last block's input, each row's reader, and the mask by which no word sees a later one."""
+        if present is None:
+            return through(self.blocks[:-1], states), states.new_zeros(states.shape[0]).long(), None
+        mask = _causal(states)
+        return through(self.blocks[:-1], states, attn_mask=mask), present.sum(dim=1) - 1, mask
+
+    def _projected(self, states: Tensor) -> Tensor:
+        states = self.norm(states)
+        return states if self.projection is None else states @ self.projection
+
+
+class _ImageTop(_Top):
+    def forward(self, states: Tensor, visible: Any = None) -> Features:
+        return super().forward(states).without_first()
 
 
 def resize_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
@@ -140,27 +123,21 @@ def resize_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
     return torch.cat([positions[:1], interpolate(square, grid, mode="bilinear")[0].flatten(1).T])
 
 
-def _through(blocks: Any, states: Tensor, mask: Tensor | None = None) -> Tensor:
-    for block in blocks:
-        states = block(states, attn_mask=mask)
-    return states
-
-
 def _attention(layer: Any, normed: Tensor, reader: Tensor, mask: Tensor | None) -> Tensor:
     """[batch, head, token], from the reader. The keys' weights go onto its one query, and not every token."""
-    (to_query, to_keys, _), bias = layer.in_proj_weight.chunk(3), layer.in_proj_bias.chunk(3)[0]
-    query = linear(_at(normed, reader), to_query, bias).unflatten(-1, (layer.num_heads, -1))
-    probes = torch.einsum("bhd,hdw->bhw", query, to_keys.unflatten(0, (layer.num_heads, -1)))
+    to_query, to_keys, _ = layer.in_proj_weight.chunk(3)
+    by_head = layer.num_heads, -1
+    query = linear(_at(normed, reader), to_query, layer.in_proj_bias.chunk(3)[0]).unflatten(-1, by_head)
+    probes = torch.einsum("bhd,hdw->bhw", query, to_keys.unflatten(0, by_head))
     logits = (probes @ normed.mT).float() / query.shape[-1] ** 0.5  # The keys' bias would cancel.
-    return (logits if mask is None else logits + mask[reader][:, None]).softmax(dim=-1)
+    if mask is not None:
+        logits = logits + mask[reader, None]
+    return logits.softmax(dim=-1)
 
 
 def _causal(states: Tensor) -> Tensor:
-    return torch.full((states.shape[1], states.shape[1]), -torch.inf, device=states.device).triu(1)
-
-
-def _first(states: Tensor) -> Tensor:
-    return states.new_zeros(states.shape[0], dtype=torch.long)
+    length = states.shape[1]
+    return torch.full((length, length), -torch.inf, device=states.device).triu(1)
 
 
 def _at(tokens: Tensor, places: Tensor) -> Tensor:
@@ -172,21 +149,24 @@ def _shape(spec: TowerSpec, side: str, pretrained: bool) -> dict[str, Any]:
         raise UserError(f"open_clip has no architecture {spec.name!r}. Try ViT-B-16-quickgelu.")
     config = open_clip.get_model_config(spec.name)
     tower = config.get(side, {})
-    unlike = sorted(tower.keys() - PLAIN) or ["layers"] * (not isinstance(tower.get("layers"), int))
+    unlike = tower.keys() - PLAIN
+    if not isinstance(tower.get("layers"), int):  # as in a ResNet
+        unlike.add("layers")
     if unlike and (pretrained or not spec.head_width):
         raise UserError(
-            f"The {side} of {spec.name} differs from a plain CLIP transformer in {', '.join(unlike)}, "
-            "which is not supported. Choose a plain one, such as ViT-B-16, ViT-L-14 or ViT-H-14."
+            f"The {side} of {spec.name} differs from a plain CLIP transformer in {sorted(unlike)}, which "
+            "is not supported. Choose a plain one, such as ViT-B-16, ViT-L-14 or ViT-H-14."
         )
     width = spec.width or tower["width"]
     head_width = width // tower["heads"] if "heads" in tower else tower.get("head_width", 64)
-    head_width = spec.head_width or (head_width if width == tower.get("width") else 64)
+    if width != tower.get("width"):
+        head_width = 64
     # OpenAI's weights load under plain GELU without an error, and give other features.
     weights = open_clip.get_pretrained_cfg(spec.name, _tag(spec)) if spec.pretrained else {}
     return {
         "width": width,
         "layers": spec.layers or tower["layers"],
-        "heads": max(width // head_width, 2),
+        "heads": max(width // (spec.head_width or head_width), 2),
         "mlp_ratio": spec.mlp_ratio or tower.get("mlp_ratio", 4.0),
         "output_dim": spec.dim or spec.width or config["embed_dim"],
         "act_layer": QuickGELU if config.get("quick_gelu") or weights.get("quick_gelu") else nn.GELU,

@@ -4,11 +4,12 @@ import hashlib
 import json
 import random
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
+import warnings
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,16 @@ from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
 
 CODE = source_digest("models/*.py")
-TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, shape TEXT, value BLOB)"
 WAIT_SECONDS = 600  # for another process that is writing
-Rows = dict[bytes, tuple[str, bytes]]  # by key, the features' shape and values
+# A row that fails its checksum is not found, and so is computed again and replaced.
+TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, shape BLOB, value BLOB, checksum INT)"
+READ = """SELECT key, shape, value FROM features
+    WHERE key = ? AND checksum = crc32(value, crc32(shape, crc32(key, 0)))"""
+WRITE = """INSERT OR REPLACE INTO features SELECT *, crc32(value, crc32(shape, crc32(key, 0)))
+    FROM (SELECT ? AS key, ? AS shape, ? AS value)"""
 
 
+@dataclass
 class FeatureCache:
     """An SQLite file that is named after the layers' weights, with a row for each input's hash.
 
@@ -32,14 +38,13 @@ class FeatureCache:
     weight gives another file, unless it is hidden from torch by going through `.data`.
     """
 
-    def __init__(
-        self, folder: Path, weights: Iterable[Tensor], settings: Any, dtype: str, gib: float, at_once: int = 0
-    ) -> None:
-        """`settings` are whatever else decides the features. Past `gib`, new ones are no longer kept."""
-        self.folder, self.weights, self.settings = folder, list(weights), settings
-        self.dtype, self.most_bytes = np.dtype(dtype), gib * 2**30
-        self.at_once = at_once  # inputs that are computed together; 0 is all that are asked for
-        self._named: tuple[list[int], Path] | None = None
+    folder: Path
+    weights: list[Tensor]
+    settings: Any  # whatever else decides the features
+    dtype: str
+    gib: float  # Past this size, new features are no longer kept.
+    at_once: int = 0  # inputs that are computed together; 0 is all that are asked for
+    _edits: Any = None  # those of the weights when the file was named
 
     @property
     def applies(self) -> bool:
@@ -49,83 +54,73 @@ class FeatureCache:
     @property
     def file(self) -> Path:
         edits = [weight._version for weight in self.weights]  # torch counts each tensor's changes
-        if not self._named or self._named[0] != edits:
-            hashes = [_hash(weight.numpy(force=True)).hex() for weight in self.weights]
-            name = digest([hashes, self.settings, self.dtype.name, CODE])
-            self._named = edits, self.folder / f"features-{name}.sqlite"
-        return self._named[1]
+        if edits != self._edits:
+            self._name = digest([list(map(_hash, self.weights)), self.settings, self.dtype, CODE])
+            self._edits = edits
+        return self.folder / f"features-{self._name}.sqlite"
 
     @property
     def size(self) -> int:
-        return self.file.stat().st_size if self.file.exists() else 0
+        with suppress(OSError):
+            return self.file.stat().st_size
+        return 0
 
     def evict_others(self, room: float) -> None:
         """Deletes the folder's other caches until they fit in `room` bytes, the longest unused first."""
         with suppress(FileNotFoundError):  # Another process is doing the same.
-            others = {
-                file: file.stat() for file in self.folder.glob("features-*.sqlite") if file != self.file
-            }
-            for file in sorted(others, key=lambda file: -others[file].st_mtime):
-                if (room := room - others[file].st_size) < 0:
+            others = set(self.folder.glob("features-*.sqlite")) - {self.file}
+            for file in sorted(others, key=lambda file: -file.stat().st_mtime):
+                room -= file.stat().st_size
+                if room < 0:
                     file.unlink()
 
-    def __call__(
-        self,
-        inputs: Sequence[np.ndarray],
-        encode: Callable[[list[int]], Iterable[Tensor]],
-        part: str = "",
-    ) -> list[Tensor]:
+    def __call__(self, inputs: Iterable[Tensor], encode: Callable, part: str = "") -> list[Tensor]:
         """Each input's features, on the host. `encode` is given the places of those that are not yet kept."""
-        keys = [_hash(each) + part.encode() for each in inputs]
+        keys = [f"{_hash(each)}{part}".encode() for each in inputs]
         places = {key: place for place, key in enumerate(keys)}
-        with self._opened() as database:
-            found = _stored(database, places)
-            absent, size = [key for key in places if key not in found], self.at_once or len(keys)
-            groups = [absent[start : start + size] for start in range(0, len(absent), size)]
-            # Runs side by side ask for the same batch. Each in an order of its own, they share the work.
-            for group in random.SystemRandom().sample(groups, len(groups)):
-                found |= _stored(database, group) if len(groups) > 1 else {}
-                if group := [key for key in group if key not in found]:
-                    found |= self._added(database, group, partial(encode, [places[key] for key in group]))
+        found = self._execute(READ, zip(places))
+        absent = [key for key in places if key not in found]
+        size = self.at_once or len(keys)
+        groups = [absent[start : start + size] for start in range(0, len(absent), size)]
+        # Runs side by side ask for the same batch. Each in an order of its own, they share the work.
+        random.SystemRandom().shuffle(groups)
+        for group in groups:
+            found |= self._execute(READ, zip(group))
+            wanted = [key for key in group if key not in found]
+            if not wanted:
+                continue
+            # Whichever run comes first computes them, so its precision must not matter.
+            with torch.no_grad(), full_precision(self.weights[0].device):
+                for key, features in zip(wanted, encode([places[key] for key in wanted]), strict=True):
+                    found[key] = self._packed(key, features.numpy())
+            if self.size < self.gib * 2**30:
+                self._execute(WRITE, map(found.get, wanted))
         return [self._unpacked(*found[key]) for key in keys]
 
-    def _added(self, database: Connection, keys: list[bytes], encode: Callable[[], Iterable[Tensor]]) -> Rows:
-        # Whichever run comes first computes them, so its precision must not matter.
-        with torch.no_grad(), full_precision(self.weights[0].device):
-            rows = dict(zip(keys, map(self._packed, encode()), strict=True))
-        with database:
-            values = [(key, *row) for key, row in rows.items()] if self.size < self.most_bytes else []
-            database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?, ?)", values)
-        return rows
-
-    def _packed(self, features: Tensor) -> tuple[str, bytes]:
-        values = features.numpy(force=True)
-        if np.abs(values).max() > np.finfo(self.dtype).max:
+    def _packed(self, key: bytes, values: np.ndarray) -> tuple:
+        if abs(values).max() > np.finfo(self.dtype).max:
             raise UserError("This encoder's features are too large for the feature cache. Set store_gib=0.")
-        return json.dumps(values.shape), values.astype(self.dtype).tobytes()
+        return key, json.dumps(values.shape).encode(), values.astype(self.dtype).tobytes()
 
-    def _unpacked(self, shape: str, value: bytes) -> Tensor:
+    def _unpacked(self, key: bytes, shape: bytes, value: bytes) -> Tensor:
         """In fp32, since a CPU's bf16 autocast refuses to stack fp16."""
         return torch.from_numpy(np.frombuffer(bytearray(value), self.dtype)).view(json.loads(shape)).float()
 
-    @contextmanager
-    def _opened(self) -> Iterator[Connection]:
+    def _execute(self, statement: str, rows: Iterable) -> dict[bytes, tuple]:
+        """The rows that it finds, by key. A file that fails only costs the time to compute them again."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.file.touch()  # That marks it as used, and SQLite would not follow the umask.
-            with closing(sqlite3.connect(self.file, timeout=WAIT_SECONDS)) as database:
+            with closing(sqlite3.connect(self.file, timeout=WAIT_SECONDS)) as database, database:
+                database.create_function("crc32", 2, zlib.crc32)
                 database.execute(TABLE)
-                yield database
-        except (OSError, sqlite3.OperationalError) as error:
-            raise UserError(f"Cannot use the feature cache {self.file}: {error}.") from None
-        except sqlite3.DatabaseError as error:
-            raise UserError(f"{self.file} is damaged; delete it, and it is made again. {error}") from None
+                return {found[0]: found for row in rows for found in database.execute(statement, row)}
+        except (OSError, ValueError, sqlite3.Error) as error:  # A damaged table's name may not even decode.
+            warnings.warn(f"The feature cache {self.file} failed, and starts anew: {error}", stacklevel=1)
+            with suppress(OSError):
+                self.file.unlink()
+            return {}
 
 
-def _stored(database: Connection, keys: Iterable[bytes]) -> Rows:
-    query = "SELECT shape, value FROM features WHERE key = ?"
-    return {key: row for key in keys for row in database.execute(query, [key]).fetchall()}
-
-
-def _hash(values: np.ndarray) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(values).data).digest()
+def _hash(values: Tensor) -> str:
+    return hashlib.sha256(values.contiguous().numpy(force=True).data).hexdigest()

@@ -1,11 +1,14 @@
-"""What reads a tower's tokens: RDE's token selection (TSE), and the decoder of stage 1's reconstruction."""
+"""What is built on a tower: RDE's token selection (TSE), a branch, and stage 1's reconstruction decoder."""
 
+import copy
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle
 
+from unireid.models.shortcuts import QuickImageTower, run_last
 from unireid.models.specs import ImageSpec
 from unireid.utils.devices import send
 
@@ -23,22 +26,44 @@ class TokenHead(nn.Module):
 
     def forward(self, tokens: Tensor, counts: Tensor | None = None) -> Tensor:
         """`counts`, on the host, says how many of each row's tokens are real; the rest are padding."""
-        shape, flat = tokens.shape[:2], tokens.flatten(0, 1)
+        flat = tokens.flatten(0, 1)
         if counts is None:
             slots = self._embed(flat)
-        elif torch.compiler.is_exporting():  # An exported graph cannot have shapes that depend on its input.
-            is_padding = torch.arange(shape[1]) >= counts[:, None]
-            slots = self._embed(flat).masked_fill(is_padding.flatten()[:, None], -torch.inf)
-        else:  # Unlike in RDE's code, padding stays out of the batch-norm statistics too.
-            real = send((torch.arange(shape[1]) < counts[:, None]).flatten().nonzero()[:, 0], flat.device)
-            embedded = self._embed(flat.index_select(0, real))
-            padding = embedded.new_full((len(flat), embedded.shape[1]), -torch.inf)
-            slots = padding.index_copy(0, real, embedded)
-        return slots.unflatten(0, shape).max(dim=1).values
+        else:
+            slots = self._embed_real(flat, (torch.arange(tokens.shape[1]) < counts[:, None]).flatten())
+        return slots.unflatten(0, tokens.shape[:2]).max(dim=1).values
+
+    def _embed_real(self, flat: Tensor, is_real: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # An exported graph cannot have shapes that depend on its input.
+            return self._embed(flat).masked_fill(~is_real[:, None], -math.inf)
+        # Unlike in RDE's code, padding stays out of the batch-norm statistics too.
+        real = send(is_real.nonzero()[:, 0], flat.device)
+        embedded = self._embed(flat.index_select(0, real))
+        return embedded.new_full((len(flat), embedded.shape[1]), -math.inf).index_copy(0, real, embedded)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         tokens = tokens / (tokens.norm(dim=-1, keepdim=True) + 1e-8)
         return self.skip(tokens) + self.mlp(tokens)
+
+
+class Branch(nn.Module):
+    """A copy of an image tower's last blocks. It learns from captions, and photo queries never pass it."""
+
+    def __init__(self, tower: QuickImageTower, blocks: int) -> None:
+        super().__init__()
+        self.blocks = blocks
+        self.trunk = copy.deepcopy(tower.trunk.cut(blocks)[1])
+        self.neck = copy.deepcopy(tower.neck)
+
+    def forward(
+        self, tower: QuickImageTower, pixels: Tensor, tasks: Iterable, pooled_only: bool = False
+    ) -> dict:
+        """By task: its own features for `t2i`, and the tower's for `i2i`. The shared blocks run once."""
+        states = tower.states(pixels, self.blocks)
+        lasts = {"t2i": self.trunk, "i2i": tower.trunk.cut(self.blocks)[1]}
+        necks = {"t2i": self.neck, "i2i": tower.neck}
+        pooled_only &= bool(tower.blocks)  # So photo features are the tower's own, to the last bit.
+        return {task: run_last(lasts[task], pooled_only, states).with_neck(necks[task]) for task in tasks}
 
 
 class PatchDecoder(nn.Module):
@@ -57,7 +82,7 @@ class PatchDecoder(nn.Module):
         self.paint = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * spec.patch**2))
 
     def forward(self, image_tokens: Tensor, text_tokens: Tensor, padding: Tensor) -> Tensor:
-        """A whole picture, in normalised pixels."""
+        """A whole image, in normalised pixels."""
         slots = self.slots.expand(len(image_tokens), -1, -1)
         states = torch.cat([slots, self.read_image(image_tokens)], dim=1)
         caption = self.read_text(text_tokens)

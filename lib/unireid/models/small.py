@@ -25,7 +25,8 @@ class SmallImage(nn.Module):
 
     def __init__(self, spec: ImageSpec, pretrained: bool) -> None:
         super().__init__()
-        width, self.dim = spec.width or WIDTH, spec.dim or DIM
+        width = spec.width or WIDTH
+        self.dim = spec.dim or DIM
         self.stem = nn.Sequential(_LogLight(), _Windows((4, 3), 3, width // 2))
         self.blocks = nn.Sequential(_Windows((2, 2), width // 2, width), _Residual(width, width))
         self.top = _Stripes(spec.size[0] // 8, spec.size[1] // 6, width, self.dim)
@@ -37,8 +38,10 @@ class SmallImage(nn.Module):
 
     def cut(self, blocks: int) -> tuple[nn.Module, nn.Module]:
         """Two parts that share its weights. The second starts `blocks` blocks from the end."""
-        require_blocks(blocks, len(every := list(self.blocks)))
-        return nn.Sequential(self.stem, *every[:-blocks]), nn.Sequential(*every[-blocks:], self.top)
+        require_blocks(blocks, len(self.blocks))
+        return nn.Sequential(self.stem, *self.blocks[:-blocks]), nn.Sequential(
+            *self.blocks[-blocks:], self.top
+        )
 
 
 class _LogLight(nn.Module):
@@ -57,7 +60,8 @@ class _Windows(nn.Linear):
         self.size = size
 
     def forward(self, cells: Tensor) -> Tensor:
-        (down, across), (_, height, width, _) = self.size, cells.shape
+        down, across = self.size
+        _, height, width, _ = cells.shape
         whole = cells[:, : height - height % down, : width - width % across]
         windows = whole.unflatten(2, (-1, across)).unflatten(1, (-1, down)).transpose(2, 3)
         return super().forward(windows.flatten(3)).relu()
@@ -91,9 +95,11 @@ class SmallText(nn.Module):
 
     def __init__(self, spec: TextSpec, pretrained: bool) -> None:
         super().__init__()
-        width, self.dim = spec.width or WIDTH, spec.dim or DIM
+        width = spec.width or WIDTH
+        self.dim = spec.dim or DIM
         self.words = nn.Embedding(WordTokenizer.SIZE, width // 2)
-        self.window, self.projection = nn.Linear(3 * (width // 2), 2 * width), nn.Linear(2 * width, self.dim)
+        self.window = nn.Linear(3 * (width // 2), 2 * width)
+        self.projection = nn.Linear(2 * width, self.dim)
         if pretrained:
             load_pretrained(self, load_file(WEIGHTS), spec, "text.")
         self.words.requires_grad_(not spec.frozen_words)

@@ -3,10 +3,10 @@
 from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, require
 from unireid.utils.settings import Settings
 
 # Far above any real model, so that a damaged one is refused before its memory is asked for.
@@ -15,6 +15,7 @@ Width = Annotated[int, Field(gt=0, le=16384)]
 
 
 class TowerSpec(Settings):
+    library: str
     name: str  # an open_clip architecture, a timm or Hugging Face model, or unireid's own "small"
     pretrained: bool | str = True  # for open_clip, a tag ("openai") or a file
     layers: Annotated[int, Field(gt=0, le=128)] | None = None  # keep this many blocks, or stages of a CNN
@@ -24,11 +25,10 @@ class TowerSpec(Settings):
     mlp_ratio: Annotated[float, Field(gt=0, le=64)] | None = None
     neck: bool = False  # batch norm on the pooled feature
 
-    @model_validator(mode="after")
-    def _one_small_pair(self) -> Self:
-        if getattr(self, "library", None) == "unireid" and (self.name != "small" or self.layers):
-            raise ValueError('unireid has only the tower "small", with fixed layers; give another `library`')
-        return self
+    def check(self) -> None:
+        is_small = self.name == "small" and not self.layers
+        fault = 'unireid has only the tower "small", with fixed layers; give another `library`'
+        require(is_small or self.library != "unireid", fault)
 
 
 class ImageSpec(TowerSpec):
@@ -39,11 +39,10 @@ class ImageSpec(TowerSpec):
     mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
     std: tuple[float, float, float] = (0.26862954, 0.26130258, 0.27577711)
 
-    @model_validator(mode="after")
-    def _whole_patches(self) -> Self:
-        if any(side % self.patch for side in self.size):
-            raise ValueError(f"size {self.size} is not a whole number of {self.patch}-pixel patches")
-        return self
+    def check(self) -> None:
+        super().check()
+        is_whole = not any(side % self.patch for side in self.size)
+        require(is_whole, f"size {self.size} is not a whole number of {self.patch}-pixel patches")
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -68,7 +67,7 @@ class TextSpec(TowerSpec):
 
 
 class HeadSpec(Settings):
-    shared_dim: Width | None = None  # project pictures too; None matches text in the photo space
+    shared_dim: Width | None = None  # project images too; None matches text in the photo space
     token_dim: Width | Literal[0] = 1024  # the token-selection heads' output; 0 leaves them out
     token_ratio: Annotated[float, Field(gt=0, le=1)] = 0.3
     branch: NonNegativeInt = 0  # so many of the image tower's last blocks get a copy for text queries alone
@@ -86,15 +85,24 @@ class Features(NamedTuple):
     tokens: Tensor  # [batch, length, dim]
     attention: Tensor  # [batch, length], in [0, 1]; NOT_A_CANDIDATE for tokens that must not be selected
 
+    def with_neck(self, neck: nn.Module) -> Self:
+        return self._replace(pooled=neck(self.pooled.float()))
+
+    def without_first(self) -> "Features":
+        """A class token is pooled, and is no patch."""
+        return Features(self.pooled, self.tokens[:, 1:], self.attention[:, 1:])
+
     def top(self, count: int) -> Tensor:
         """The `count` tokens that the tower attends to most, the first one first."""
-        index = self.attention.topk(min(count, self.attention.shape[1]), dim=1).indices
+        index = self.attention.topk(min(count, self.attention.shape[1])).indices
         return self.tokens.gather(1, index[..., None].expand(-1, -1, self.tokens.shape[2]))
 
     def selected(self, share: float) -> Tensor:
         """The pooled feature, and then that share of the tokens."""
-        top = [self.top(max(int(share * self.tokens.shape[1]), 1)).float()] if share else []
-        return torch.cat([self.pooled[:, None], *top], dim=1)
+        parts = [self.pooled[:, None]]
+        if share:
+            parts.append(self.top(max(int(share * self.tokens.shape[1]), 1)).float())
+        return torch.cat(parts, dim=1)
 
 
 NOT_A_CANDIDATE = -1.0

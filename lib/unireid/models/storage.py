@@ -12,7 +12,7 @@ from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import ModelSpec
 from unireid.utils.devices import pick_device
 from unireid.utils.digests import digest, file_digest
-from unireid.utils.errors import UserError, lacks_memory
+from unireid.utils.errors import UserError, lacks_memory, require
 from unireid.utils.files import atomic_write, read_json, write_json
 
 
@@ -24,7 +24,8 @@ def save(model: ReidModel, folder: Path) -> None:
         (draft / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
         if model.image.spec.library == "transformers":
             model.image.trunk.config.save_pretrained(draft / "image")
-        if model.text and (hub := model.text.tokenizer.hub):
+        if model.text and model.text.tokenizer.hub:
+            hub = model.text.tokenizer.hub
             model.text.trunk.config.save_pretrained(draft / "text")
             (draft / "text/tokenizer.json").write_bytes(hub.backend_tokenizer.to_str().encode())
             (draft / "text/tokenizer_config.json").write_text(json.dumps(hub.special_tokens_map))
@@ -34,35 +35,41 @@ def locate(model: str | Path) -> str | Path:
     """A pretrained model's name, or else an absolute path. A model that is saved under that name wins."""
     path = Path(model).expanduser().resolve()
     is_saved = path.is_file() or (path / "model.json").is_file()
-    return name if (name := str(model).lower()) in PRETRAINED and not is_saved else path
+    name = str(model).lower()
+    return name if name in PRETRAINED and not is_saved else path
 
 
 def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
     """A model that is ready to embed: a saved one, `clip`, `siglip`, or an official RDE or IRRA file."""
-    if isinstance(folder := locate(folder), str):
-        with torch.random.fork_rng(devices=[]):
-            return ReidModel(PRETRAINED[folder]).to(pick_device(device)).eval()
-    if folder.is_file():
-        return import_official(folder).to(pick_device(device)).eval()
-    if not (folder / "model.json").is_file():
-        raise UserError(
-            f"{folder} holds no model. A study leaves one in OUT/<profile>/model, and these need no "
-            f"training: {', '.join(PRETRAINED)}."
-        )
-    fields = read_json(folder / "model.json", "model")
+    place = locate(folder)
+    with torch.random.fork_rng(devices=[]):  # The initial weights are thrown away.
+        if isinstance(place, str):
+            model = ReidModel(PRETRAINED[place])
+        else:
+            model = import_official(place) if place.is_file() else _saved(place)
+    return model.to(pick_device(device)).eval()
+
+
+def _saved(folder: Path) -> ReidModel:
+    file = folder / "model.json"
+    require(
+        file.is_file(),
+        f"{folder} holds no model. A study leaves one in OUT/<profile>/model, and these need no training: "
+        f"{', '.join(PRETRAINED)}.",
+    )
+    fields = read_json(file, "model")
     for tower in fields.values():
         if isinstance(tower, dict) and tower.get("library") == "open_clip" and "head_width" not in tower:
             tower |= {"head_width": 64, "mlp_ratio": 4}  # Format 1 built every architecture so.
-    spec = ModelSpec.parse(fields, str(folder / "model.json"))
+    spec = ModelSpec.parse(fields, str(file))
     try:
-        with torch.random.fork_rng(devices=[]):  # The initial weights are thrown away.
-            model = ReidModel(spec, saved=folder)
+        model = ReidModel(spec, saved=folder)
         model.load_state_dict(safetensors.torch.load((folder / "weights.safetensors").read_bytes()))
     except Exception as error:  # Three libraries read its parts, and each has its own ways to fail.
         if lacks_memory(error):
             raise
         raise UserError(f"The model in {folder} is damaged: {error}") from None
-    return model.to(pick_device(device)).eval()
+    return model
 
 
 def model_digest(model: str | Path) -> str:

@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -29,30 +30,34 @@ WORDS = """
 
 
 class Tokenizer:
+    hub: Any = None  # a tokenizer of Hugging Face's
+    encoder: Any
+
     def __init__(self, spec: TextSpec, saved: Path | None = None) -> None:
         self.context = spec.context
-        self.hub: Any = None
-        self.encoder: Any
         if spec.library == "unireid":
-            self.encoder, self.special = WordTokenizer(), set()
+            self.encoder = WordTokenizer()
             self.start, self.end, mask = range(3)
-            self.vocabulary = Vocabulary(mask, np.array(list(WordTokenizer.KNOWN.values())))
+            ordinary: Any = list(WordTokenizer.KNOWN.values())
         elif spec.library == "open_clip":
-            clip = self.encoder = _clip_tokenizer()
-            self.special = set(clip.all_special_ids)
-            self.start, self.end = clip.sot_token_id, clip.eot_token_id
-            self.vocabulary = Vocabulary(CLIP_MASK, np.arange(1, CLIP_MASK))
+            self.encoder = clip = _clip_tokenizer()
+            self.start, self.end = clip.all_special_ids
+            mask = CLIP_MASK
+            ordinary = range(1, mask)
         else:
             config = hub_config(spec, saved)
-            hub = self.hub = self.encoder = _hub_tokenizer(spec.name, saved, is_siglip(config.model_type))
-            self.special = set(hub.all_special_ids) - {hub.unk_token_id}
-            self.start, self.end = hub.cls_token_id, hub.sep_token_id
+            siglip = is_siglip(config.model_type)
+            self.hub = self.encoder = hub = _hub_tokenizer(spec.name, saved, siglip)
+            self.start = hub.cls_token_id
+            self.end = hub.sep_token_id
+            mask = hub.mask_token_id
             ordinary = np.setdiff1d(range(len(hub)), hub.all_special_ids)
-            self.vocabulary = Vocabulary(hub.mask_token_id, ordinary)
-            if is_siglip(config.model_type):  # It has no mask and no start, so its tower skips our first id.
+            if siglip:  # It has no mask and no start, so its tower skips our first id.
                 self.start = self.end = hub.eos_token_id
-                self.vocabulary = Vocabulary(hub.unk_token_id, ordinary)
+                mask = hub.unk_token_id
                 self.context = min(spec.context, config.max_position_embeddings + 1)
+        self.special = {*hub.all_special_ids} - {hub.unk_token_id} if self.hub else {self.start, self.end}
+        self.vocabulary = Vocabulary(mask, np.array(ordinary))
 
     def words(self, text: str) -> list[int]:
         """A caption that spells out a special token must not end itself early."""
@@ -69,7 +74,7 @@ class Tokenizer:
 
     def require_readable(self, texts: Sequence[str]) -> None:
         """All [UNK]s are alike, so a red shirt would get the scores of a blue one."""
-        unknown = [words for text in texts if not text.isascii() and (words := self.unknown(text))]
+        unknown = list(filter(None, map(self.unknown, filterfalse(str.isascii, texts))))
         if not unknown:
             return
         fault = f"The model cannot read {unknown[0][0]!r}: its tokenizer lacks such words"
@@ -81,13 +86,16 @@ class Tokenizer:
         """Each of `words` as text. A letter that takes several tokens stands at the last of them."""
         if isinstance(self.encoder, WordTokenizer):
             return self.encoder.split(text)
-        pieces, pending = [], []
+        pieces = []
+        pending = []
         for word in self.words(text):
             pending.append(word)
             piece = self.encoder.decode(pending).strip()
-            is_whole = not piece.endswith("\N{REPLACEMENT CHARACTER}")
-            pieces.append(piece * is_whole)
-            pending = [] if is_whole else pending
+            if piece.endswith("\N{REPLACEMENT CHARACTER}"):
+                piece = ""
+            else:
+                pending.clear()
+            pieces.append(piece)
         return pieces
 
     def __call__(self, texts: Sequence[str]) -> torch.Tensor:
@@ -110,7 +118,8 @@ class WordTokenizer:
     """For the small text tower. Unknown words share the spare ids by a hash, so they can still be learnt."""
 
     KNOWN = {word: number for number, word in enumerate(WORDS.split(), 3)}  # after start, end and mask
-    SIZE, SPARE = 256, 256 - 3 - len(KNOWN)
+    SIZE = 256
+    SPARE = SIZE - 3 - len(KNOWN)
     WORD = r"\w+(?:-\w+)*|\S"
 
     def split(self, text: str) -> list[str]:

@@ -4,14 +4,60 @@ Each library takes seconds to import, so only a trunk that needs one imports it.
 """
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, likeness, require_blocks
+from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, require_blocks
 from unireid.utils.errors import UserError
+
+
+class Transformer(nn.Module):
+    """What the trunks of CLIP and SigLIP share. `mask` lists an image's visible patches, or marks the words.
+
+    A subclass has `blocks`, an `early` that embeds its input and runs some of them, and a `top` for the rest.
+    """
+
+    blocks: Any
+    early: Callable
+    top: Callable
+
+    def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Features:
+        early, top = self.cut(1)
+        return top(early(inputs, mask), mask)
+
+    def cut(self, blocks: int) -> tuple[Callable, nn.Module]:
+        """Two parts that share its weights. The second starts `blocks` blocks from the end."""
+        require_blocks(blocks, len(self.blocks))
+        return partial(self.early, self.blocks[:-blocks]), self.top(self.blocks[-blocks:])
+
+
+class Top(nn.Module):
+    """A transformer's last blocks, and the parts that follow them."""
+
+    blocks: Any
+    norm: Any
+
+    def __init__(self, **parts: Any) -> None:
+        super().__init__()
+        for name in parts:
+            setattr(self, name, parts[name])
+
+
+def through(blocks: Any, states: Tensor, **mask: Any) -> Tensor:
+    for block in blocks:
+        states = block(states, **mask)
+    return states
+
+
+def as_patches(embedded: Tensor, positions: Tensor, visible: Tensor | None) -> Tensor:
+    """A convolution's output as tokens, of which only the `visible` ones stay."""
+    patches = embedded.flatten(2).mT + positions
+    return patches if visible is None else patches.take_along_dim(visible[..., None], 1)
 
 
 class TimmImage(nn.Module):
@@ -39,62 +85,73 @@ class TimmImage(nn.Module):
             )
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
+    def forward(self, pixels: Tensor, visible: Any = None) -> Features:
         return _Cells()(self.widen(self.net(pixels)[-1]))
 
     def cut(self, blocks: int) -> tuple[nn.Module, nn.Module]:
         """Two parts that share its weights. The second starts `blocks` blocks from the end."""
         stages = (part if isinstance(part, nn.Sequential) else [part] for part in self.net.children())
         layers = [layer for stage in stages for layer in stage]
-        require_blocks(blocks, self.is_a_chain * sum(any(layer.children()) for layer in layers))
+        available = sum(any(layer.children()) for layer in layers)
+        require_blocks(blocks, available if self.is_a_chain else 0)
         return nn.Sequential(*layers[:-blocks]), nn.Sequential(*layers[-blocks:], self.widen, _Cells())
 
 
 class _Cells(nn.Module):
     def forward(self, feature_map: Tensor) -> Features:
-        tokens = feature_map.flatten(2).transpose(1, 2)
+        tokens = feature_map.flatten(2).mT
         pooled = tokens.mean(dim=1)
         return Features(pooled, tokens, likeness(tokens, pooled))
 
 
-class TransformersImage(nn.Module):
+class _Transformers(nn.Module):
+    """It pools in its first token, and ranks the others by that token's attention in the last block."""
+
+    def __init__(self, spec: Any, config: Any, pretrained: bool) -> None:
+        from transformers import AutoModel
+
+        super().__init__()
+        make = partial(AutoModel.from_pretrained, spec.name) if pretrained else AutoModel.from_config
+        self.net = make(config=config, dtype=torch.float, trust_remote_code=False)
+        self.net.pooler = None
+        self.config = self.net.config
+        self.dim = config.hidden_size
+        # Fused attention gives no weights, so the last block alone does without it.
+        layers: list = [each for each in self.modules() if "Attention" in type(each).__name__]
+        for last in [each for each in layers if hasattr(each, "config")][-1:]:
+            last.config = copy.deepcopy(last.config)
+            last.config._attn_implementation = "eager"
+
+    def features(self, inputs: Tensor, **options: Any) -> Features:
+        output = self.net(inputs, output_attentions=True, **options)
+        tokens = output.last_hidden_state
+        return Features(tokens[:, 0], tokens, output.attentions[-1][:, :, 0].detach().float().mean(dim=1))
+
+
+class TransformersImage(_Transformers):
     """A vision transformer with one class token, such as DINOv2."""
 
-    def __init__(self, spec: ImageSpec, config: Any, pretrained: bool) -> None:
-        super().__init__()
-        self.net = _transformer(spec, config, pretrained)
-        self.config, self.dim = self.net.config, config.hidden_size
-
-    def forward(self, pixels: Tensor, visible: Tensor | None = None) -> Features:
-        output = self.net(pixels, output_attentions=True, interpolate_pos_encoding=True)
-        tokens = output.last_hidden_state
-        return Features(tokens[:, 0], tokens[:, 1:], _first_row(output)[:, 1:])
+    def forward(self, pixels: Tensor, visible: Any = None) -> Features:
+        return self.features(pixels, interpolate_pos_encoding=True).without_first()
 
     def cut(self, blocks: int) -> None:
         require_blocks(blocks, 0)
 
 
-class TransformersText(nn.Module):
-    """A BERT-like tower, which pools in its first token and ranks words by that token's attention."""
+class TransformersText(_Transformers):
+    """BERT and its like."""
 
     def __init__(self, spec: TextSpec, config: Any, pretrained: bool) -> None:
-        super().__init__()
-        self.net = _transformer(spec, config, pretrained)
-        self.config, self.dim = self.net.config, config.hidden_size
+        super().__init__(spec, config, pretrained)
         self.net.get_input_embeddings().requires_grad_(not spec.frozen_words)
-        for part in self.net.modules():
+        for part in self.modules():
             if isinstance(part, nn.Dropout) and not spec.dropout:
                 part.p = 0.0
 
     def forward(self, ids: Tensor, present: Tensor) -> Features:
         # A finished mask suits both kinds of attention, and is not inspected from the host.
         mask = torch.where(present, 0.0, -torch.inf)[:, None, None].expand(-1, 1, ids.shape[1], -1)
-        output = self.net(input_ids=ids, attention_mask=mask, output_attentions=True)
-        return Features(output.last_hidden_state[:, 0], output.last_hidden_state, _first_row(output))
-
-
-def _first_row(output: Any) -> Tensor:
-    return output.attentions[-1][:, :, 0].detach().float().mean(dim=1)
+        return self.features(ids, attention_mask=mask)
 
 
 def hub_config(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
@@ -125,20 +182,3 @@ def hub_config(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
 
 def is_siglip(model_type: str) -> bool:
     return model_type.partition("_")[0] == "siglip"
-
-
-def _transformer(spec: TowerSpec, config: Any, pretrained: bool) -> Any:
-    import transformers
-
-    options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
-    if pretrained:
-        net = transformers.AutoModel.from_pretrained(spec.name, config=config, **options)
-    else:
-        net = transformers.AutoModel.from_config(config, **options)
-    net.pooler = None
-    # Fused attention gives no weights, so the last block alone does without it.
-    blocks = [each for each in net.modules() if "Attention" in type(each).__name__]
-    for last in [each for each in blocks if hasattr(each, "config")][-1:]:
-        last.config = copy.deepcopy(last.config)
-        last.config._attn_implementation = "eager"
-    return net

@@ -1,9 +1,7 @@
 """One loop, and the objectives that plug into it. Nothing here needs Jupyter or a display.
 
-A step goes through arms.py, batches.py, stage1.py or stage2.py, the losses, and loop.py.
+docs/method.md says which files to read first.
 """
-
-from typing import Any
 
 import torch
 
@@ -13,14 +11,15 @@ from unireid.training.arms import Arm, Joint, Stage1, Stage2
 from unireid.training.dynamix import DynaMixObjective
 from unireid.training.joint import JointObjective, Rehearsal
 from unireid.training.objective import Objective
-from unireid.training.overrides import custom
+from unireid.training.own_objective import custom
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
-from unireid.utils.errors import UserError
+from unireid.utils.devices import training_dtype
+from unireid.utils.errors import require
 
 __all__ = ["Joint", "Rehearsal", "Stage1", "Stage1Objective", "Stage2", "Stage2Objective", "custom"]
 
-OBJECTIVES: dict[str, Any] = {
+OBJECTIVES: dict = {
     "ReText": Stage1Objective,
     "DynaMix": DynaMixObjective,
     "RDE": Stage2Objective,
@@ -30,11 +29,20 @@ OBJECTIVES: dict[str, Any] = {
 
 def build_objective(arm: Arm, catalog: Catalog, start: ReidModel | None, device: torch.device) -> Objective:
     """`start` is the trained model of the run that `arm` starts from."""
-    usual = OBJECTIVES[arm.method]
-    kind, settings = (arm.objective.kind, arm.objective.settings) if arm.objective else (usual, ())
-    if not issubclass(kind, usual):
-        raise UserError(f"The objective {kind.__name__} must be a subclass of {usual.__name__} for this arm.")
+    kind = usual = OBJECTIVES[arm.method]
+    settings = {}
+    if arm.objective:
+        kind = arm.objective.kind
+        settings = dict(arm.objective.settings)
+        require(
+            issubclass(kind, usual),
+            f"The objective {kind.__name__} must be a subclass of {usual.__name__} for this arm.",
+        )
+        # In fp16 the terms are scaled up before `backward`, which an override of it may not expect.
+        is_plain = kind.backward is usual.backward and kind.total is usual.total
+        if not is_plain and arm.precision == "auto" and training_dtype(device, "auto") == torch.half:
+            arm = arm.but(precision="fp32")
     torch.manual_seed(arm.seed)
     objective = kind.build(arm, catalog, start).to(device)
-    objective.setup(catalog, **dict(settings))
+    objective.setup(catalog, **settings)
     return objective.to(device)

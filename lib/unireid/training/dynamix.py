@@ -4,110 +4,110 @@ The functions at the end are its three modules for such labels: see docs/method.
 """
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.random import Generator
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from unireid.data.loader import Batch, Shared
+from unireid import losses
+from unireid.data.loader import Batch
 from unireid.data.sampling import PersonSampler, a_few_of_each
-from unireid.losses import identity
 from unireid.models.model import evaluating
-from unireid.training.arms import DynaMix, Stage1
-from unireid.training.batches import IDENTITY, SIDE, TRACKS, Images, Stage1Batches, rng_for
+from unireid.training.arms import Stage1
+from unireid.training.batches import IDENTITY, TRACKS, Images, Stage1Batches, rng_for
+from unireid.training.objective import Terms
+from unireid.training.recipes import DynaMix
 from unireid.training.stage1 import Stage1Objective
 from unireid.utils.distributed import broadcast
 
-DROPPED = -1  # the label of a picture that is left out
+DROPPED = -1  # the label of an image that is left out
 
 
-class MixedBatches(Shared):
-    """Multi-camera batches, with the single-camera rows and labels that were planned for this epoch."""
+class MixedBatches(Stage1Batches):
+    """Its side part is the single-camera rows and labels that were planned for this epoch.
 
-    def __init__(self, multi_camera: Stage1Batches, side_images: Images) -> None:
-        self.multi_camera, self.side_images, arm = multi_camera, side_images, multi_camera.arm
-        self.images, self.sampler = multi_camera.images, multi_camera.sampler
-        self.plan = np.zeros((arm.steps, 2, arm.captioned_batch.size), dtype=np.int64)  # rows, then labels
+    They come clean too, so both towers see the mix. A target under other batch-norm statistics could never be
+    matched.
+    """
 
-    def __len__(self) -> int:
-        return len(self.multi_camera)
+    plan: np.ndarray  # [step, rows or labels, image]
 
-    def __getitem__(self, key: tuple[int, int]) -> Batch:
-        arm, (rows, labels) = self.multi_camera.arm, self.plan[key[1]]
-        side = self.side_images.augmented(rows, arm.image_augmentation, rng_for(arm.seed, SIDE, *key))
-        side["person"] = torch.tensor(labels)
-        return self.multi_camera[key] | {f"side_{name}": part for name, part in side.items()}
+    def side_part(self, rng: Generator, step: int) -> Batch:
+        rows, labels = self.plan[step]
+        side = self.side_images.augmented(rows, self.arm.image_augmentation, rng)
+        return {
+            "side_clean": side["clean"],
+            "side_pixels": side["pixels"],
+            "side_person": torch.tensor(labels),
+        }
 
 
 class DynaMixObjective(Stage1Objective):
-    track_centroids: Tensor  # one per identity as the tracker gave it
-    alive: Tensor  # the identities that still have pictures after this epoch's relabelling
+    batches_kind = MixedBatches
 
-    def __init__(self, arm: Stage1, multi_camera: pd.DataFrame, single_camera: pd.DataFrame) -> None:
-        super().__init__(arm, multi_camera, None)
-        self.tracks = PersonSampler(single_camera, arm.captioned_batch)
-        # Where the video is unknown, an identity stands alone: its pictures may be dropped, but not moved.
-        firsts = single_camera[["video", "person"]].iloc[self.tracks.by_person[self.tracks.starts[:-1]]]
+    def __init__(self, arm: Stage1, table: pd.DataFrame, side: pd.DataFrame) -> None:
+        super().__init__(arm, table, None)
+        self.batches.side_images = Images(side["path"], arm)
+        self.batches.plan = np.zeros((arm.steps, 2, arm.captioned_batch.size), "int64")
+        self.tracks = tracks = PersonSampler(side, arm.captioned_batch)
+        # Where the video is unknown, an identity stands alone: its images may be dropped, but not moved.
+        firsts = side[["video", "person"]].iloc[tracks.by_person[tracks.starts[:-1]]]
         self.video = pd.factorize(firsts["video"].fillna(firsts["person"]))[0]
-        self.batches = MixedBatches(self.batches, Images(single_camera["path"], arm))
-        self.register_buffer("track_centroids", torch.zeros(self.tracks.people, self.model.image.dim))
-        self.register_buffer("alive", torch.arange(self.tracks.people), persistent=False)
+        self.track_centroids: Tensor = nn.Buffer(torch.zeros(tracks.people, self.online.dim))
+        # The identities that still have images after this epoch's relabelling.
+        self.alive: Tensor = nn.Buffer(torch.arange(tracks.people), persistent=False)
 
-    def get_extra_state(self) -> dict[str, Tensor]:
+    def get_extra_state(self) -> dict:
         return {"plan": torch.tensor(self.batches.plan), "alive": self.alive.cpu()}
 
-    def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        self.batches.plan[:], self.alive = state["plan"].numpy(), state["alive"].to(self.model.device)
+    def set_extra_state(self, state: dict) -> None:
+        self.batches.plan[:] = state["plan"].numpy()
+        self.alive = state["alive"].to(self.model.device)
 
-    def start_epoch(self, epoch: int) -> dict[str, float]:
+    def start_epoch(self, epoch: int) -> dict:
         super().start_epoch(epoch)
-        settings, rng = self.arm.dynamix, rng_for(self.arm.seed, TRACKS, epoch)
+        settings = self.arm.dynamix
+        rng = rng_for(self.arm.seed, TRACKS, epoch)
         rows = np.sort(a_few_of_each(self.tracks.person, settings.pictures, rng))
         given = labels = self.tracks.person[rows]
         embeddings = self.embedded(rows)
-        self.track_centroids = moved_centroids(
-            self.track_centroids, embeddings, torch.from_numpy(given), settings.centroid_keep
+        centroids = moved_centroids(
+            self.track_centroids, embeddings, torch.tensor(given), settings.centroid_keep
         )
+        self.track_centroids = centroids
         if epoch >= settings.relabel_from:
-            labels = relabelled(embeddings, given, self.track_centroids.cpu(), self.video, settings)
+            labels = relabelled(embeddings, given, centroids.cpu(), self.video, settings)
             if len(set(labels) - {DROPPED}) < self.arm.captioned_batch.people:
                 labels = given  # An encoder that leaves too few for a batch is not to be trusted yet.
-        self._plan(epoch, rows[labels != DROPPED], labels[labels != DROPPED], rng)
-        dropped = float(np.mean(labels == DROPPED))
+        is_kept = labels != DROPPED
+        self._plan(epoch, rows[is_kept], labels[is_kept], rng)
+        dropped = float(np.mean(~is_kept))
         return {"dropped_share": dropped, "relabelled_share": float(np.mean(labels != given)) - dropped}
 
     def embedded(self, rows: np.ndarray) -> Tensor:
         """On the host and in half precision, because there may be millions."""
-        embeddings, done = torch.empty(len(rows), self.model.image.dim, dtype=torch.half), 0
+        embeddings = torch.empty(len(rows), self.online.dim, dtype=torch.half)
+        done = 0
         with evaluating(self.model.image):
             for _, block in self.momentum_pass(rows, "side_images.clean"):
                 embeddings[done : done + len(block)] = block
                 done += len(block)
         return embeddings
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Both towers see the mix. A target under other batch-norm statistics could never be matched."""
-        person, track = batch["person"], batch["side_person"]
-        online = self.embed(self.online, (batch["pixels"], person), (batch["side_pixels"], track))
-        with torch.no_grad():
-            momentum = self.embed(self.model.image, (batch["clean"], person), (batch["side_clean"], track))
-        self.latest = batch["rows"], momentum[0]
-        terms = self.identity_terms(online[0], momentum[0], person)
-        return terms | self._single_terms(online[1], momentum[1], track)
-
-    def _single_terms(self, online: Tensor, momentum: Tensor, person: Tensor) -> dict[str, Tensor]:
+    def side_terms(self, batch: Batch, online: Tensor, momentum: Any = None) -> Terms:
         """The identity losses again, less the camera one. Negatives come from this kind of data only."""
+        person = batch["side_person"]
         arm = self.arm
         terms = {
-            "instance": identity.instance(online, momentum, person, tau=arm.dynamix.instance_tau),
-            "augmentation": identity.augmentation(
-                online, momentum, person, tau=arm.temperatures.augmentation
-            ),
-            "centroid": identity.centroid(
+            "instance": losses.instance(online, momentum, person, tau=arm.dynamix.instance_tau),
+            "augmentation": losses.augmentation(online, momentum, person, tau=arm.temperatures.augmentation),
+            "centroid": losses.centroid(
                 online,
                 self.track_centroids[self.alive],
                 torch.searchsorted(self.alive, person),
@@ -115,37 +115,42 @@ class DynaMixObjective(Stage1Objective):
                 smoothing=arm.centroid_smoothing,
             ),
         }
-        return {f"single_{name}": term.mean() for name, term in terms.items() if getattr(arm.weights, name)}
+        return {f"single_{name}": terms[name].mean() for name in terms if getattr(arm.weights, name)}
 
     def weight(self, term: str) -> float:
-        arm, is_single = self.arm, term.startswith("single_")
-        share = arm.dynamix.weight * arm.captioned_batch.size / arm.batch.size if is_single else 1
-        return share * super().weight(term.removeprefix("single_"))
+        arm = self.arm
+        usual = super().weight(term.removeprefix("single_"))
+        if term.startswith("single_"):
+            return arm.dynamix.weight * arm.captioned_batch.size / arm.batch.size * usual
+        return usual
 
-    def _plan(self, epoch: int, rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None:
-        arm, shape, sampler = self.arm, self.arm.captioned_batch, self.batches.sampler
+    def _plan(self, epoch: int, rows: np.ndarray, labels: np.ndarray, rng: Generator) -> None:
+        arm = self.arm
+        shape = arm.captioned_batch
         usable = np.unique(labels)
-        people = [sampler.people_for(rng_for(arm.seed, IDENTITY, epoch, step)) for step in range(arm.steps)]
-        anchors = self.centroids.people[np.stack([np.resize(step, shape.people) for step in people])]
-        partners = plan_partners(normalize(anchors, dim=-1), self.track_centroids, usable, arm.dynamix, rng)
-        members = pd.Series(labels).groupby(labels).indices
+        people = [
+            np.resize(self.batches.sampler.people_for(rng_for(arm.seed, IDENTITY, epoch, step)), shape.people)
+            for step in range(arm.steps)
+        ]
+        anchors = normalize(self.centroids.people[np.stack(people)], dim=-1)
+        partners = plan_partners(anchors, self.track_centroids, usable, arm.dynamix, rng)
+        members = _members(labels)
         chosen = [
             np.resize(rng.permutation(rows[members[label]]), shape.per_person) for label in partners.flat
         ]
-        plan = np.stack(
-            [np.reshape(chosen, (arm.steps, -1)), partners.repeat(shape.per_person, axis=1)], axis=1
-        )
+        plan = np.stack([np.reshape(chosen, (arm.steps, -1)), partners.repeat(shape.per_person, 1)], 1)
         # Rounding may differ between machines, and all must load the same batches.
         self.set_extra_state(broadcast({"plan": torch.tensor(plan), "alive": torch.tensor(usable)}))
 
 
 def moved_centroids(centroids: Tensor, embeddings: Tensor, labels: Tensor, keep: float) -> Tensor:
-    """Efficient centroids: blend in the mean of the few pictures that this epoch embedded."""
-    moved, shares = keep * centroids, (1 - keep) / labels.bincount()
+    """Efficient centroids: blend in the mean of the few images that this epoch embedded."""
+    moved = keep * centroids
+    shares = (1 - keep) / labels.bincount()
     for rows, owners in zip(embeddings.split(2**14), labels.split(2**14), strict=True):
-        parts = normalize(rows.float(), dim=1) * shares[owners, None]
+        parts = normalize(rows.float()) * shares[owners, None]
         moved.index_add_(0, owners.to(moved.device), parts.to(moved))
-    return normalize(moved, dim=1)
+    return normalize(moved)
 
 
 def relabelled(
@@ -153,13 +158,12 @@ def relabelled(
 ) -> np.ndarray:
     """Drop, move and merge, always within one video. `video` has one entry per identity."""
     result = labels.copy()
-    identities_in = pd.Series(video).groupby(video).indices
-    for which, rows in pd.Series(labels).groupby(video[labels]).indices.items():
+    identities_in = _members(video)
+    for which, rows in _members(video[labels]).items():
         identities = identities_in[which]
         local = centroids[identities]
-        cosines = (normalize(embeddings[rows].float(), dim=1) @ local.T).numpy()
-        best, nearest = cosines.max(axis=1), cosines.argmax(axis=1)
-        place = np.where(best > settings.move_above, nearest, np.searchsorted(identities, labels[rows]))
+        best, nearest = (normalize(embeddings[rows].float()) @ local.T).max(dim=1)
+        place = np.where(best > settings.move_above, nearest, identities.searchsorted(labels[rows]))
         _, group = connected_components((local @ local.T > settings.merge_above).numpy())
         first_of_group = identities[np.unique(group, return_index=True)[1]]
         result[rows] = np.where(best < settings.drop_below, DROPPED, first_of_group[group[place]])
@@ -170,21 +174,26 @@ def medium_partners(similarity: np.ndarray) -> np.ndarray:
     """A distinct column for each row, near that row's median: neither trivial nor a likely twin."""
     # The mean of two middle values would tie them, and leave the choice to rounding.
     median = np.quantile(similarity, 0.5, axis=1, keepdims=True, method="lower")
-    return linear_sum_assignment(np.abs(similarity - median))[1]
+    return linear_sum_assignment(abs(similarity - median))[1]
 
 
 def plan_partners(
-    anchors: Tensor, centroids: Tensor, usable: np.ndarray, settings: DynaMix, rng: np.random.Generator
+    anchors: Tensor, centroids: Tensor, usable: np.ndarray, settings: DynaMix, rng: Generator
 ) -> np.ndarray:
     """A `usable` identity for each of anchors [step, person, dim]. Those used lately rest, if they can."""
     people = anchors.shape[1]
-    resting: deque[int] = deque(maxlen=min(settings.rest * people, (len(usable) - people) // 2))
+    resting = deque[int](maxlen=min(settings.rest * people, (len(usable) - people) // 2))
     plan = []
     for step in anchors:
-        drawn = rng.choice(
-            usable, min(max(settings.candidates, people) + len(resting), len(usable)), replace=False
-        )
+        count = min(max(settings.candidates, people) + len(resting), len(usable))
+        drawn = rng.choice(usable, count, replace=False)
         candidates = drawn[~np.isin(drawn, resting)]
-        plan.append(candidates[medium_partners((step @ centroids[candidates].T).cpu().numpy())])
+        similarity = step @ centroids[candidates].T
+        plan.append(candidates[medium_partners(similarity.numpy(force=True))])
         resting.extend(plan[-1])
     return np.stack(plan)
+
+
+def _members(labels: np.ndarray) -> dict:
+    """By label, its rows."""
+    return pd.Series(labels).groupby(labels).indices

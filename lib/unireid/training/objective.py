@@ -1,20 +1,23 @@
 """What the loop trains. A subclass says what is learnt; precision and processes are dealt with here."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.amp import GradScaler
 
 from unireid.data.catalog import Catalog
 from unireid.data.loader import Batch, Loader
-from unireid.models.model import ReidModel
-from unireid.models.towers import ImageTower
+from unireid.models.heads import Branch
+from unireid.models.model import ReidModel, modules_of
+from unireid.models.towers import ImageTower, TextTower
 from unireid.training.arms import Stage1, Stage2
 from unireid.utils.devices import autocast, training_dtype
 from unireid.utils.distributed import all_gather
+
+Terms = dict[str, Tensor]  # losses by name
 
 
 class Objective(nn.Module):
@@ -27,57 +30,64 @@ class Objective(nn.Module):
     def setup(self, catalog: Catalog) -> None:
         """For a subclass to add its parts. Further arguments are the settings that `custom` was given."""
 
-    def start_epoch(self, epoch: int) -> dict[str, float]:
-        """Work that comes before an epoch. What it returns is logged."""
+    def start_epoch(self, epoch: int) -> dict:
+        """Work that comes before an epoch. The numbers that it returns are logged."""
         return {}
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """The loss terms of the whole batch by name, unweighted."""
+    def forward(self, batch: Batch) -> Terms:
+        """The loss terms of the whole batch, unweighted."""
         raise NotImplementedError
 
     def weight(self, term: str) -> float:
         return 1.0
 
-    def total(self, terms: dict[str, Tensor]) -> Tensor:
-        return torch.stack([self.weight(name) * term for name, term in terms.items()]).sum()
+    def total(self, terms: Terms) -> Tensor:
+        return torch.stack([self.weight(name) * terms[name] for name in terms]).sum()
 
-    def backward(self, terms: dict[str, Tensor]) -> None:
+    def backward(self, terms: Terms) -> None:
         """Turn the terms into gradients."""
         self.total(terms).backward()
 
     def after_step(self) -> None:
         """Work that follows the optimiser's update."""
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.arm.optimiser.groups(self)
+    def parameter_groups(self) -> list[dict]:
+        """Every parameter that is not frozen falls in exactly one group."""
+        settings = self.arm.optimiser
+        trunk_lrs: dict = {}
+        for tower in modules_of(self, ImageTower | Branch):
+            # A neck that an earlier run has trained is no new part.
+            trained = tower if self.arm.start else tower.trunk
+            trunk_lrs |= dict.fromkeys(trained.parameters(), settings.image_rate)
+        for tower in modules_of(self, TextTower):
+            trunk_lrs |= dict.fromkeys(tower.trunk.parameters(), settings.text_rate)
+        members = defaultdict(list)
+        for name, parameter in self.named_parameters():
+            lr = trunk_lrs.get(parameter, settings.new_rate)
+            is_bias = "bias" in name
+            if is_bias and parameter in trunk_lrs:
+                lr *= settings.bias_factor
+            if parameter.requires_grad:
+                members[lr, 0.0 if is_bias else settings.decay].append(parameter)
+        return [
+            {"params": parameters, "lr": lr, "peak_lr": lr, "weight_decay": weight_decay}
+            for (lr, weight_decay), parameters in members.items()
+        ]
 
     def autocast(self) -> torch.autocast:
         """The context in which to call a tower."""
         return autocast(self.model.device, self.arm.precision)
 
-    def gradient_scaler(self) -> GradScaler:
-        """In fp16, small gradients would round to 0, so the terms are scaled up before `backward`.
+    def gradient_scaler(self) -> torch.GradScaler:
+        """In fp16, small gradients would round to 0, so the terms are scaled up before `backward`."""
+        device = self.model.device
+        dtypes = {training_dtype(device, part.arm.precision) for part in modules_of(self, Objective)}
+        return torch.GradScaler(device.type, enabled=torch.half in dtypes)
 
-        An override of that, or of `total`, may not expect this. So `auto` gives it fp32 in place of fp16.
-        """
-        device, parts = self.model.device, [part for part in self.modules() if isinstance(part, Objective)]
-        is_plain = (type(self).backward, type(self).total) == (Objective.backward, Objective.total)
-        for part in parts if not is_plain and training_dtype(device, "auto") == torch.half else ():
-            part.arm = part.arm.but(precision="fp32") if part.arm.precision == "auto" else part.arm
-        is_half = any(training_dtype(device, part.arm.precision) == torch.half for part in parts)
-        return GradScaler(device.type, enabled=is_half)
-
-    def encode(self, encoder: Callable[[Tensor], dict[str, Tensor]], shard: Tensor, count: int) -> Batch:
+    def encode(self, encoder: Callable, shard: Tensor, count: int) -> Batch:
         """What `encoder` makes of the whole batch of `count` rows, of which this process has a shard."""
         with self.autocast():
             return {name: all_gather(rows, count) for name, rows in encoder(shard).items()}
-
-    def embed(self, tower: ImageTower, *parts: tuple[Tensor, Tensor]) -> list[Tensor]:
-        """The pooled features of each (pixels, labels). All go in one pass, so batch norm sees the mix."""
-        with self.autocast():
-            pooled = tower(torch.cat([pixels for pixels, _ in parts]), pooled_only=True).pooled
-        shards = pooled.split([len(pixels) for pixels, _ in parts])
-        return [all_gather(shard, len(labels)) for shard, (_, labels) in zip(shards, parts, strict=True)]
 
     @cached_property
     def loader(self) -> Loader:
@@ -85,8 +95,8 @@ class Objective(nn.Module):
 
     @property
     def loaders(self) -> list[Loader]:
-        return [part.loader for part in self.modules() if isinstance(part, Objective)]
+        return [part.loader for part in modules_of(self, Objective)]
 
-    def load(self, keys: Iterable[Any], method: str = "__getitem__") -> Iterator[Batch]:
+    def load(self, keys: Iterable, method: str = "__getitem__") -> Iterator[Batch]:
         """What that method of `batches` gives for each key, on the model's device."""
         return self.loader(method, keys, self.model.device)

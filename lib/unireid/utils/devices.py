@@ -1,7 +1,7 @@
 """Which device to use, in which precision, and how long it takes."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
@@ -13,13 +13,15 @@ Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    kinds = [kind for kind in present if present[kind]]
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *present] if torch.cuda.is_available() else []
+    if torch.backends.mps.is_available():
+        present += "mps", "mps:0"
+    present.append("cpu")
     if name == "auto":
-        return torch.device(kinds[0])
-    kinds += [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["mps:0"] * present["mps"]
-    if str(name) not in kinds:
-        raise UserError(f"There is no device {str(name)!r} here. Choose from: auto, {', '.join(kinds)}.")
+        name = present[0]
+    if str(name) not in present:
+        raise UserError(f"There is no device {str(name)!r} here. Choose from: auto, {', '.join(present)}.")
     return torch.device(name)
 
 
@@ -31,28 +33,38 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 def training_dtype(device: torch.device, precision: Precision) -> torch.dtype:
-    if precision == "auto":
-        precision = "bf16" if has_fast_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
-    return {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}[precision]
+    if precision != "auto":
+        return {"bf16": torch.bfloat16, "fp16": torch.half, "fp32": torch.float}[precision]
+    if has_fast_bf16(device):
+        return torch.bfloat16
+    return torch.half if device.type == "cuda" else torch.float
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    is_half = (dtype := training_dtype(device, precision)) != torch.float32
-    return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)
+    dtype = training_dtype(device, precision)
+    is_half = dtype != torch.float
+    return torch.autocast(device.type, dtype if is_half else None, is_half)
 
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """True fp32: no autocast, and no TF32, which a GPU's convolutions use unless they are told not to."""
-    cuda, cudnn, cpu = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
-    flags: list[tuple[Any, str, Any]] = [(each, "allow_tf32", False) for each in (cuda.matmul, cudnn)]
-    if hasattr(cudnn, "conv"):  # From torch 2.9 on, those cannot be read once a program has set these.
-        flags = [(each, "fp32_precision", "ieee") for each in (cuda.matmul, cudnn.conv, cpu.matmul, cpu.conv)]  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    flags: list = [(each, "allow_tf32", False) for each in (backends.cuda.matmul, backends.cudnn)]
+    if hasattr(backends.cudnn, "conv"):  # From torch 2.9 on, those cannot be read once these are set.
+        kernels = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+        flags = [(each, "fp32_precision", "ieee") for each in kernels]
+    with temporarily(flags), autocast(device, "fp32"):
+        yield
+
+
+@contextmanager
+def temporarily(changes: Iterable[tuple]) -> Iterator[None]:
+    """Each change is an object, the name of its attribute, and that one's value for a while."""
     with ExitStack() as stack:
-        for backend, name, value in flags:
-            stack.callback(setattr, backend, name, getattr(backend, name))
-            setattr(backend, name, value)
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        for owner, name, value in changes:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
 
 
@@ -63,9 +75,7 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
-def best_seconds(
-    works: Mapping[str, Callable[[], Any]], rounds: int, device: torch.device
-) -> dict[str, float]:
+def best_seconds(works: Mapping, rounds: int, device: torch.device) -> dict:
     """They take turns, and the best round counts, so neither a busy moment nor warming up favours one."""
     best = dict.fromkeys(works, float("inf"))
     for _ in range(rounds):

@@ -3,20 +3,21 @@
 In a single process, every function here leaves its input as it is.
 """
 
+import math
 import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from unireid.utils.errors import UserError
+from unireid.utils.errors import require
 
-Value = TypeVar("Value")
+BATCH_NORM = nn.BatchNorm1d | nn.BatchNorm2d
 TIMEOUT = timedelta(hours=2)  # The others wait while the main process indexes data or scores a model.
 
 
@@ -37,12 +38,15 @@ class Shard:
     """Takes this process's part of a batch. It knows its rank, which a loader worker could not ask for."""
 
     def __init__(self) -> None:
-        self.rank, self.parts = rank(), world_size()
+        self.rank = rank()
+        self.parts = world_size()
 
     def __call__(self, rows: Any) -> Any:
         """Parts are of one size, so the last ones may start the batch again."""
-        each = -(-len(rows) // self.parts)
-        return rows if self.parts == 1 else rows[(self.rank * each + np.arange(each)) % len(rows)]
+        if self.parts == 1:
+            return rows
+        each = math.ceil(len(rows) / self.parts)
+        return rows[(self.rank * each + np.arange(each)) % len(rows)]
 
 
 def all_gather(shard: Tensor, count: int) -> Tensor:
@@ -66,7 +70,7 @@ def average_gradients(module: nn.Module) -> None:
             gradient.copy_(mean.view(gradient.shape))
 
 
-def broadcast(value: Value) -> Value:
+def broadcast(value: Any) -> Any:
     """The main process's value, once it gets here."""
     box = [value]
     if world_size() > 1:
@@ -83,10 +87,11 @@ def sync_batch_norm(module: nn.Module, device: torch.device) -> None:
 
 def broadcast_statistics(module: nn.Module) -> None:
     """Where batch norm is not synchronised, the main process's running statistics hold for all."""
-    for part in module.modules() if world_size() > 1 else ():
-        if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
-            for buffer in part.buffers():
-                distributed.broadcast(buffer, 0)
+    if world_size() > 1:
+        for part in module.modules():
+            if isinstance(part, BATCH_NORM):
+                for buffer in part.buffers():
+                    distributed.broadcast(buffer, 0)
 
 
 def is_launched() -> bool:
@@ -96,12 +101,17 @@ def is_launched() -> bool:
 
 def require_processes(device: torch.device, count: int) -> None:
     """That `count` processes of this machine can share a run."""
-    if str(device) not in ("cpu", "cuda"):
-        raise UserError("Several processes need --device cpu or cuda. Choose GPUs with CUDA_VISIBLE_DEVICES.")
-    if device.type == "cuda" and count > torch.cuda.device_count():
-        raise UserError(f"{count} processes need as many GPUs, and there are {torch.cuda.device_count()}.")
-    if device.type == "cuda" and not distributed.is_nccl_available():
-        raise UserError("Several GPUs need NCCL, which torch has only on Linux. Give --processes 1.")
+    if str(device) != "cpu":
+        gpus = torch.cuda.device_count()
+        require(
+            str(device) == "cuda",
+            "Several processes need --device cpu or cuda. Choose GPUs with CUDA_VISIBLE_DEVICES.",
+        )
+        require(count <= gpus, f"{count} processes need as many GPUs, and there are {gpus}.")
+        require(
+            distributed.is_nccl_available(),
+            "Several GPUs need NCCL, which torch has only on Linux. Give --processes 1.",
+        )
 
 
 @contextmanager
@@ -110,9 +120,10 @@ def process_group(device: torch.device) -> Iterator[None]:
     if not is_launched():
         yield
         return
-    require_processes(device, int(os.environ["LOCAL_RANK"]) + 1)
+    local_rank = int(os.environ["LOCAL_RANK"])
+    require_processes(device, local_rank + 1)
     if device.type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(local_rank)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
     try:
         yield

@@ -6,7 +6,7 @@ from pathlib import Path
 PICTURE_PIXELS = 64_000_000
 CAPTION_LETTERS = 10_000
 MEBIBYTES = {"picture": 256, "profile": 1, "CSV": 1024, "annotation file": 8192, "stored file": 1024}
-NO_MEMORY = "There is too little memory. Close other programs, or choose smaller batches or pictures."
+NO_MEMORY = "There is too little memory. Close other programs, or choose smaller batches or images."
 
 
 class UserError(ValueError):
@@ -15,6 +15,11 @@ class UserError(ValueError):
 
 class DivergedError(UserError):
     """Training met a number that is not finite."""
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise UserError(fault)
 
 
 def lacks_memory(error: BaseException) -> bool:

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, require
 
-SETTINGS_DEPTH, SETTINGS_VALUES = 16, 10_000  # limits, with every YAML alias written out
+# Limits, with every YAML alias written out.
+SETTINGS_DEPTH = 16
+SETTINGS_VALUES = 10_000
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -23,6 +25,12 @@ class Settings(BaseModel):
             return fields
         defaults = {name: field.default for name, field in cls.model_fields.items() if name in fields}
         return merged(defaults, fields)
+
+    def model_post_init(self, _: Any) -> None:
+        self.check()
+
+    def check(self) -> None:
+        """For a subclass to `require` what several fields must have in common."""
 
     @classmethod
     def parse(cls, fields: Any, source: str = "") -> Self:
@@ -39,7 +47,7 @@ class Settings(BaseModel):
         return self.parse(merged(dict(self), changes))
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping, changes: Mapping) -> dict:
     result = dict(base)
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping | Settings)
@@ -47,7 +55,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def _describe(fault: Mapping[str, Any]) -> str:
+def _describe(fault: Mapping) -> str:
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         return f"there is no setting {place}"
@@ -60,25 +68,28 @@ def _describe(fault: Mapping[str, Any]) -> str:
 def parse_settings(text: str | bytes, source: str) -> Any:
     """YAML as plain values. Its events are counted first, since a few aliases can stand for billions."""
     try:
-        _count(text, source)
-        return yaml.safe_load(text)
+        is_small = _is_small(text)
+        content = is_small and yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
         raise UserError(f"{source} is not valid YAML: {error}") from None
+    require(
+        is_small, f"{source} is past the limit of {SETTINGS_DEPTH} levels and {SETTINGS_VALUES:,} values."
+    )
+    return content
 
 
-def _count(text: str | bytes, source: str) -> None:
-    values, opened, named = 0, list[tuple[str, int]](), dict[str, int]()
+def _is_small(text: str | bytes) -> bool:
+    values = 0
+    opened = []  # each collection that we are in: its anchor, and the values before it
+    sizes: dict = {}  # by anchor
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((str(event.anchor), values))
-            named[str(event.anchor)] = SETTINGS_VALUES  # Inside itself, an alias never ends.
+            opened.append((event.anchor, values))
+            sizes[event.anchor] = SETTINGS_VALUES  # Inside itself, an alias never ends.
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
-            named[anchor] = values - before
-        values += named.get(str(event.anchor), 1) if isinstance(event, yaml.AliasEvent) else 1
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > SETTINGS_DEPTH or values > SETTINGS_VALUES:
-            raise UserError(
-                f"{source} is past the limit of {SETTINGS_DEPTH} levels and {SETTINGS_VALUES:,} values."
-            )
+            return False
+    return True

@@ -9,10 +9,11 @@ import pickle
 import site
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, NoneType
 from typing import Any
 
 import cloudpickle
@@ -24,7 +25,8 @@ from unireid.utils.errors import UserError
 from unireid.utils.settings import Settings
 
 Plain = bool | int | float | str | None
-_DEFINED_HERE: dict[str, type] = {}
+UNPICKLABLE = TypeError, RuntimeError, pickle.PicklingError
+_DEFINED_HERE: dict = {}  # classes by their digest
 
 
 class Custom(Settings):
@@ -38,7 +40,8 @@ class Custom(Settings):
     @property
     def kind(self) -> Any:
         """The class as it was when the arm was made: itself if nothing has changed since, or else a copy."""
-        if (kind := _DEFINED_HERE.get(self.code)) and code_digest(kind) == self.code:
+        kind = _DEFINED_HERE.get(self.code)
+        if kind and _Walk()(kind) == self.code:
             return kind
         if not self.pickled:
             raise UserError(
@@ -56,59 +59,70 @@ def described(kind: Any, settings: Mapping[str, Plain]) -> Custom:
         inspect.signature(kind.setup).bind("self", "catalog", **settings)
     except (AttributeError, TypeError) as error:
         raise UserError(f"{kind} is no objective whose `setup` takes these settings: {error}.") from None
-    _DEFINED_HERE[code := code_digest(kind)] = kind
-    fields = {"name": kind.__name__, "code": code, "settings": sorted(settings.items())}
-    return Custom.parse(fields | {"pickled": snapshot(kind)})
+    walk = _Walk()
+    code = walk(kind)
+    _DEFINED_HERE[code] = kind
+    pickled = _snapshot(kind, walk.modules)
+    return Custom.parse(
+        {"name": kind.__name__, "code": code, "settings": sorted(settings.items()), "pickled": pickled}
+    )
 
 
-def code_digest(kind: type) -> str:
-    """Changes with the user's own code behind `kind`, and with any value that it reads.
+def names_in(method: Any, kind: type) -> set:
+    """The names and strings in a method of `kind`, and in the user's own functions that it calls."""
+    walk = _Walk(*kind.__mro__)
+    walk([method, getattr(inspect.unwrap(method), "__code__", None)])
+    return walk.names
 
-    It reads bytecode, which holds no comments, no docstrings and no layout.
-    """
-    return _Walk()(kind)
 
-
-def snapshot(kind: type) -> bytes:
+def _snapshot(kind: type, own_modules: set[str]) -> bytes:
     """For `pickle.loads`. It is empty if something, such as an open file, cannot be copied."""
-    (walk := _Walk())(kind)
-    modules = [sys.modules[name] for name in walk.modules - cloudpickle.list_registry_pickle_by_value()]
-    try:
-        for module in modules:
+    names = own_modules & sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
+    content = io.BytesIO()
+    with ExitStack() as stack, suppress(*UNPICKLABLE):
+        for module in map(sys.modules.get, names):
             cloudpickle.register_pickle_by_value(module)
-        _Copier(content := io.BytesIO()).dump(kind)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Copier(content).dump(kind)
         return content.getvalue()
-    except (TypeError, RuntimeError, pickle.PicklingError):
-        return b""
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+    return b""
 
 
 class _Copier(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
-        """cloudpickle gives a class an id, by which loading it would overwrite the original."""
+        """Each class is made anew. cloudpickle would find the original again, and overwrite it."""
         reduced = super().reducer_override(thing)
-        if reduced is NotImplemented or reduced[0].__name__ != "_make_skeleton_class":
+        is_by_value = reduced is not NotImplemented and len(reduced) > 2
+        if not (is_by_value and isinstance(thing, type)) or issubclass(thing, Enum):
             return reduced
-        make, (*arguments, _, extra), *state = reduced
-        return make, (*arguments, None, extra), *state
+        origin = {
+            name: value for name, value in vars(thing).items() if name in ("__module__", "__orig_bases__")
+        }
+        return type(thing), (thing.__name__, thing.__bases__, origin), *reduced[2:]
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.known: dict[int, tuple[Any, str]] = {}  # It holds each thing, so that no id is used again.
-        self.modules: set[str] = set()  # the user's own that were met
+    """Calling it gives a digest that changes with the user's own code, and with any value that it reads.
+
+    It reads bytecode, which holds no comments, no docstrings and no layout.
+    """
+
+    def __init__(self, *skipped: Any) -> None:
+        self.known = {id(thing): (thing, "") for thing in skipped}  # It holds each, so no id is used again.
+        self.modules: set = set()  # the user's own that were met
+        self.names: set = set()  # and the strings
 
     def __call__(self, thing: Any) -> str:
-        if thing is None or type(thing) in (bool, int, float, complex, str):
+        if type(thing) in (NoneType, bool, int, float, complex, str):
+            self.names.add(thing)
             return repr(thing)
         if type(thing) is bytes:
             return hashlib.sha256(thing).hexdigest()
         if id(thing) not in self.known:
             self.known[id(thing)] = thing, "a cycle"
-            parts = [self(part) for part in self._parts(thing)]
-            parts = sorted(parts) if isinstance(thing, set | frozenset) else parts
+            parts = list(map(self, self._parts(thing)))
+            if isinstance(thing, set | frozenset):
+                parts.sort()
             self.known[id(thing)] = thing, digest([type(thing).__name__, parts])
         return self.known[id(thing)][1]
 
@@ -116,7 +130,7 @@ class _Walk:
         if type(thing) in (list, tuple, set, frozenset):
             return thing
         if type(thing) in (dict, MappingProxyType):
-            return list(thing.items())
+            return thing.items()
         if isinstance(thing, torch.Tensor):
             content = thing.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8)
             return str(thing.dtype), tuple(thing.shape), content.numpy().tobytes()
@@ -132,21 +146,27 @@ class _Walk:
             is_own = self._is_own(thing.__module__)
             return [thing.__bases__, *_members(vars(thing))] if is_own else [thing.__module__, thing.__name__]
         if isinstance(thing, FunctionType) and self._is_own(thing.__globals__.get("__name__", "__main__")):
-            defaults = thing.__defaults__, thing.__kwdefaults__
             read = _globals(thing.__code__, thing.__globals__)
-            return [thing.__code__, defaults, [*closure(thing)], vars(thing), *read]
+            return (
+                thing.__code__,
+                thing.__defaults__,
+                thing.__kwdefaults__,
+                vars(thing),
+                *_closure(thing),
+                *read,
+            )
         if isinstance(thing, property):
             return thing.fget, thing.fset
         if isinstance(thing, FunctionType | staticmethod | classmethod) or hasattr(type(thing), "cache_info"):
-            settings = [value for value in closure(thing) if isinstance(value, Plain | tuple)]
+            settings = [value for value in _closure(thing) if isinstance(value, Plain | tuple)]
             return thing.__module__, thing.__name__, getattr(thing, "__wrapped__", None), settings
         if type(thing).__module__.startswith("unireid.") and hasattr(type(thing), "fingerprint"):
             return [thing.fingerprint]  # without its caches, which fill as a study goes on
         try:  # Any other object is what pickle would keep of it.
             reduced = copyreg.dispatch_table.get(type(thing), lambda it: it.__reduce_ex__(4))(thing)
-        except (TypeError, RuntimeError, pickle.PicklingError):
+        except UNPICKLABLE:
             return type(thing), getattr(thing, "__dict__", None)
-        return [
+        return [  # The parts after the third may be iterators over its items.
             list(part) if at > 2 and isinstance(part, Iterator) else part for at, part in enumerate(reduced)
         ]
 
@@ -157,30 +177,31 @@ class _Walk:
         is_installed = any(map(file.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()]))
         if package != "__main__" and (is_installed or package in {"unireid", *sys.stdlib_module_names}):
             return False
-        self.modules |= {module} & sys.modules.keys() - {"__main__"}
+        self.modules |= {module} - {"__main__"}
         return True
 
 
-def _members(names: Mapping[str, Any]) -> list[tuple[str, Any]]:
+def _members(names: Mapping) -> list:
     """Without what Python adds, such as the docstring and the file's name."""
     return [(name, names[name]) for name in sorted(names) if name[:2] != "__" or callable(names[name])]
 
 
-def closure(function: Any) -> Iterator[Any]:
+def _closure(function: Any) -> Iterator:
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # It has no value yet.
             yield cell.cell_contents
 
 
-def _globals(code: CodeType, known: Mapping[str, Any]) -> Iterator[Any]:
+def _globals(code: CodeType, known: Mapping) -> Iterator:
     """What this code reads from around it, or imports as it runs."""
     module = ""
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             yield known.get(step.argval)
         elif step.opname == "IMPORT_NAME":
-            with suppress(ImportError, ValueError):
-                yield import_module(module := step.argval or known.get("__package__") or "")
+            module = step.argval or known.get("__package__", "")
+            with suppress(ImportError, ValueError, AttributeError):
+                yield import_module(module)
         elif step.opname == "IMPORT_FROM":
             with suppress(ImportError, TypeError):
                 yield import_module(f"{module}.{step.argval}")

@@ -17,7 +17,7 @@ def by_pairs(objective, batch):
     ("base", "methods", "cause"),
     [
         (Stage1Objective, {"pair_loss": pair_loss}, "`pair_loss`, which this objective never calls"),
-        (Stage2Objective, {"caption_terms": pair_loss}, "`caption_terms`"),
+        (Stage2Objective, {"side_terms": pair_loss}, "`side_terms`"),
         (Stage2Objective, {"pair_los": pair_loss}, "Did you mean `pair_loss`"),
         (
             Rehearsal,

@@ -1,0 +1,153 @@
+"""How far a run has come: its log, its curves, and the checkpoint from which it can carry on."""
+
+import io
+import math
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+import torch
+from tqdm import tqdm
+
+from unireid.models.model import modules_of
+from unireid.models.shortcuts import LastBlocks
+from unireid.training.objective import Objective, Terms
+from unireid.utils.curves import Curves
+from unireid.utils.distributed import broadcast, broadcast_statistics, is_main
+from unireid.utils.errors import DivergedError, UserError
+from unireid.utils.files import atomic_write, flush, stamped, unstamped
+
+# Losses are read, and a checkpoint may be written, only after so many steps: reading stalls a GPU.
+READ_EVERY = 20
+LOSS = "loss_"  # starts the name of each term's column in the history
+
+
+@dataclass
+class Progress:
+    checkpoint: Path
+    objective: Objective
+    optimiser: torch.optim.Optimizer
+    label: str = ""
+    save_after: float = 0.0
+    curves: Curves | None = None
+
+    def __post_init__(self) -> None:
+        """Loads the checkpoint, if there is one."""
+        objective = self.objective
+        self.scaler = objective.gradient_scaler()
+        self.history: list[dict] = []  # a row per step; the terms of the latest are still on the device
+        self.notes: dict = {}  # of this epoch, for each of its rows
+        if broadcast(self.checkpoint.exists()):
+            self._restore()
+        if self.curves:
+            self.curves.start(self.done)
+        self.read = self.done  # the rows whose terms are numbers
+        self.steps = len(objective.batches)
+        total = objective.arm.epochs * self.steps
+        self.bar = tqdm(
+            None, self.label, total, initial=self.done, unit="step", mininterval=2, disable=not is_main()
+        )
+        self.began = monotonic()
+        self.next_save = self.began + self.save_after
+
+    @property
+    def done(self) -> int:
+        return len(self.history)
+
+    def start_epoch(self, epoch: int, notes: dict) -> None:
+        self.notes = {"epoch": epoch + 1} | notes
+        self.began = monotonic()
+
+    def log(self, batch: Mapping, terms: Terms) -> None:
+        facts = {"pictures": _images(batch), "rate": self.optimiser.param_groups[0]["lr"]}
+        losses = {LOSS + name: terms[name] for name in terms}
+        self.history.append({"step": self.done + 1} | self.notes | facts | losses)
+        self.bar.update()
+
+    def pause_if_due(self, validate: Callable | None) -> None:
+        """Every few steps: read the losses, validate, draw the curves, and save if it is time."""
+        is_resumable = self.done % self.steps % READ_EVERY == 0
+        if not (is_resumable or validate):
+            return
+        rows = self.history[self.read :]
+        self._read(rows)
+        seconds = monotonic() - self.began
+        broadcast_statistics(self.objective)
+        if self.done % self.steps == 0:
+            self._require_finite_weights()
+        if validate and is_main():
+            rows[-1] |= validate()
+        if self.curves:
+            self.curves.add(self.history, rows, seconds)
+        if is_resumable and broadcast(monotonic() >= self.next_save):
+            self._save()
+        self.began = monotonic()
+
+    def _read(self, rows: list[dict]) -> None:
+        places = [(row, name) for row in rows for name in row if name.startswith(LOSS)]
+        values = torch.stack([row[name] for row, name in places]).tolist()
+        for (row, name), value in zip(places, values, strict=True):
+            row[name] = value
+            if not math.isfinite(value):
+                self._stop(row["step"], name.removeprefix(LOSS))
+        self.read = self.done
+
+    def _require_finite_weights(self) -> None:
+        weights = filter(torch.is_tensor, self._state().values())
+        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+            self._stop(self.done, "a weight")
+
+    def _stop(self, step: int, what: str) -> None:
+        kept = f"The last good checkpoint is {self.checkpoint}. " if self.checkpoint.exists() else ""
+        raise DivergedError(f"Not finite at step {step}: {what}. {kept}Try lower learning rates.")
+
+    def _state(self) -> dict:
+        """Without the towers' early blocks, which are frozen and need no saving."""
+        frozen = {
+            id(weight) for tower in modules_of(self.objective, LastBlocks) for weight in tower.early_weights()
+        }
+        state = self.objective.state_dict(keep_vars=True)
+        return {name: state[name] for name in state if id(state[name]) not in frozen}
+
+    def _save(self) -> None:
+        """The last checkpoint stays until the new one is whole."""
+        began = monotonic()
+        self._require_finite_weights()
+        if is_main():
+            state = {
+                "objective": self._state(),
+                "optimiser": self.optimiser.state_dict(),
+                "scaler": self.scaler.state_dict(),
+                "history": self.history,
+                "notes": self.notes,
+            }
+            content = io.BytesIO()  # torch would not say that the disk is full.
+            torch.save(stamped("checkpoint", state), content)
+            with atomic_write(self.checkpoint) as draft:
+                draft.write_bytes(content.getbuffer())
+                flush(draft)
+        if self.save_after:  # A large model saves less often, so that saving takes a twentieth of the time.
+            self.next_save = monotonic() + max(self.save_after, 20 * (monotonic() - began))
+
+    def _restore(self) -> None:
+        path = self.checkpoint
+        try:
+            state = unstamped("checkpoint", torch.load(path, "cpu", weights_only=True), path)
+            self.objective.load_state_dict(self.objective.state_dict() | state["objective"])
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            raise UserError(
+                f"Cannot resume from {path}; delete it to start this run again. {error}"
+            ) from None
+        self.optimiser.load_state_dict(state["optimiser"])
+        if state.get("scaler"):  # Only fp16 has one.
+            self.scaler.load_state_dict(state["scaler"])
+        self.history = state["history"]
+        self.notes = state["notes"]
+
+
+def _images(batch: Mapping) -> int:
+    """How many a batch holds, with those of the batches inside it."""
+    own = len(batch.get("person", ())) + len(batch.get("side_person", ()))
+    return own + sum(_images(part) for part in batch.values() if isinstance(part, dict))
