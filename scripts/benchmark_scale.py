@@ -23,9 +23,10 @@ from unireid.data.sampling import a_few_of_each
 from unireid.models.tokenizer import Tokenizer
 from unireid.speed import in_fresh_process
 from unireid.study.profiles import load_profile
-from unireid.training.arms import DynaMix, Stage1
+from unireid.training.arms import Stage1
 from unireid.training.batches import Stage1Batches
 from unireid.training.dynamix import moved_centroids, plan_partners, relabelled
+from unireid.training.recipes import DynaMix
 from unireid.training.stage1 import Centroids
 
 SETS = {"synth_pedes": (4_791_711, 312_321), "luperson_nl": (10_000_000, 430_000)}  # pictures, people
@@ -100,7 +101,7 @@ def _measure(name: str, root: Path, has_files: bool = False) -> dict[str, float]
     batches = Stage1Batches(
         arm, table, table if name == "synth_pedes" else None, Tokenizer(profile.stage2.text)
     )
-    for photos in (batches.images, getattr(batches, "captioned_images", batches.images)):
+    for photos in (batches.images, getattr(batches, "side_images", batches.images)):
         photos.decoded.decode = _blank
     del table
     lap("building the sampler")

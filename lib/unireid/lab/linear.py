@@ -17,8 +17,7 @@ from scipy.special import stdtrit
 from torch import Tensor, vmap
 from torch.nn.functional import normalize, one_hot
 
-from unireid.losses.identity import instance
-from unireid.losses.matching import tal
+from unireid.losses import instance, tal
 
 SIZE, DIM = 48, 24  # numbers in a picture, and in an embedding
 TRAITS, VALUES = (

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from unireid.losses.identity import instance
-from unireid.training.arms import Matching
+from unireid.losses import instance
+from unireid.training.recipes import Matching
 from unireid.utils.errors import UserError
 
 PEOPLE, EACH = 3, 3
