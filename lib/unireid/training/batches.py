@@ -90,6 +90,9 @@ class Stage1Batches(Shared):
         batch["person"] = torch.tensor(self.sampler.person[rows])
         return batch | self.side_part(rng_for(arm.seed, SIDE, *key), key[1])
 
+    def clean(self, rows: np.ndarray) -> Batch:
+        return self.images.clean(rows)
+
     def side_part(self, rng: Generator, step: int) -> Batch:
         if not self.side_sampler:
             return {}

@@ -38,6 +38,9 @@ class MixedBatches(Stage1Batches):
 
     plan: np.ndarray  # [step, rows or labels, image]
 
+    def side_clean(self, rows: np.ndarray) -> Batch:
+        return self.side_images.clean(rows)
+
     def side_part(self, rng: Generator, step: int) -> Batch:
         rows, labels = self.plan[step]
         side = self.side_images.augmented(rows, self.arm.image_augmentation, rng)
@@ -95,7 +98,7 @@ class DynaMixObjective(Stage1Objective):
         embeddings = torch.empty(len(rows), self.online.dim, dtype=torch.half)
         done = 0
         with evaluating(self.model.image):
-            for _, block in self.momentum_pass(rows, "side_images.clean"):
+            for _, block in self.momentum_pass(rows, MixedBatches.side_clean):
                 embeddings[done : done + len(block)] = block
                 done += len(block)
         return embeddings

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from operator import getitem
 from typing import Any, Self
 
 import pandas as pd
@@ -50,7 +51,7 @@ class JointObjective(Objective):
             group["params"] = [parameter for parameter in group["params"] if parameter not in shared]
         return self.first.parameter_groups() + [group for group in own if group["params"]]
 
-    def load(self, keys: Iterable, method: str = "") -> Iterator[dict]:
+    def load(self, keys: Iterable, make: Any = None) -> Iterator[dict]:
         schedule = [self._due(epoch * len(self.batches) + step) for epoch, step in keys]
         streams = {}
         for stage in self.totals:
@@ -114,9 +115,9 @@ class Rehearsal(Stage2Objective):
             raise UserError("Rehearsal needs a stage 2 that starts from a stage 1, with frozen=False.")
         return self.arm.start
 
-    def load(self, keys: Iterable, method: str = "__getitem__") -> Any:
+    def load(self, keys: Iterable, make: Any = getitem) -> Any:
         keys = list(keys)
-        pairs = super().load(keys, method)
+        pairs = super().load(keys, make)
         if not self.training:  # the noise pass
             return pairs
         both = zip(pairs, self.identity.load(keys), strict=True)

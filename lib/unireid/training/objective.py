@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from operator import getitem
 from typing import Any
 
 import torch
@@ -97,6 +98,6 @@ class Objective(nn.Module):
     def loaders(self) -> list[Loader]:
         return [part.loader for part in modules_of(self, Objective)]
 
-    def load(self, keys: Iterable, method: str = "__getitem__") -> Iterator[Batch]:
-        """What that method of `batches` gives for each key, on the model's device."""
-        return self.loader(method, keys, self.model.device)
+    def load(self, keys: Iterable, make: Callable = getitem) -> Iterator[Batch]:
+        """What `make` takes from `batches` for each key, on the model's device."""
+        return self.loader("__getitem__" if make is getitem else make.__name__, keys, self.model.device)

@@ -1,7 +1,7 @@
 """Stage 1, after ReText: learn identity, with captions as a side signal. A reconstruction."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -74,7 +74,7 @@ class Stage1Objective(Objective):
             centroid_of = self.centroids.camera_row.numpy(force=True)
             rows = a_few_of_each(centroid_of, arm.centroid_pictures, rng_for(arm.seed, CENTROIDS, epoch))
             self.centroids.clear()
-            for block, embeddings in self.momentum_pass(rows, "images.clean"):
+            for block, embeddings in self.momentum_pass(rows, Stage1Batches.clean):
                 self.centroids.add(block, embeddings)
         return {}
 
@@ -168,9 +168,9 @@ class Stage1Objective(Objective):
             self.centroids.move(*self.latest, self.arm.centroid_update)
 
     @torch.no_grad()
-    def momentum_pass(self, rows: np.ndarray, method: str) -> Iterator[tuple]:
+    def momentum_pass(self, rows: np.ndarray, make: Callable) -> Iterator[tuple]:
         """Blocks of these rows, each with the momentum encoder's embeddings of its clean images."""
-        for batch in self.load(in_batches(rows), method):
+        for batch in self.load(in_batches(rows), make):
             yield batch["rows"], *self.embed(self.model.image, batch, "clean")
 
 
