@@ -5,7 +5,7 @@ terms: Research only; ask its authors before any other use.
 layout: cuhk03-np/detected/{bounding_box_train,query,bounding_box_test}/0858_c2_7.png
 unchecked: Read so far only from a rebuilt copy of camera pair 1, not from the authors' archive.
 names:
-  - '(?P<identity>\d+)_c(?P<camera>\d+)_'
+  - '(?i)(?P<identity>\d+)_c(?P<camera>\d+)_'
   - '(?P<group>[1-5])_(?P<identity>\d+)_(?P<camera>[12])_\d+\.'
 # The second spelling numbers people afresh in each camera pair.
 group_sizes: [843, 440, 77, 58, 49]

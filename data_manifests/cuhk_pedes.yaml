@@ -12,10 +12,10 @@ editions:
       test: {people: 1000, pictures: 3074, captions: 6156}
 # Its people come from other data sets, whose numbers the file names keep.
 borrows:
-  market1501: 'Market/(\d+)_'
-  cuhk01: 'CUHK01/(\d{4})'
-  cuhk03_np: 'CUHK03/(\d+)_'  # inferred from the captions of camera pair 1
-  cuhk_sysu: '(?:train|test)_query/p(\d+)_'  # that the numbers agree is unconfirmed
+  market1501: '(?i)/Market/(\d+)_[^/]*$'
+  cuhk01: '(?i)/CUHK01/(\d{4})[^/]*$'
+  cuhk03_np: '(?i)/CUHK03/(\d+)_[^/]*$'  # inferred from the captions of camera pair 1
+  cuhk_sysu: '(?i)/(?:train|test)_query/p(\d+)_[^/]*$'  # that the numbers agree is unconfirmed
 subsets:
   laptop:
     market1501: >-

@@ -4,8 +4,8 @@ source: https://github.com/ShuangLI59/person_search
 terms: Research only, on request to its authors.
 layout: cuhksysu/cropped_images/p321_s4567_1.jpg, or cuhksysu4reid/{train,query,gallery}/08848_s17661_0000001_0.jpg
 unchecked: Not checked on the real files. Nor is it confirmed that CUHK-PEDES keeps its numbers; look at a few pairs.
-names: ['p(?P<identity>\d+)_s\d+', '(?:\d+/)?(?P<identity>\d+)[_.]']
-split_cameras: true
+names: ['(?i)p(?P<identity>\d+)_s\d+', '(?i)(?:\d+/)?(?P<identity>\d+)[_.]']
+cameras: {train: '0', query: '1', gallery: '0'}  # It has none, so query and gallery count as two.
 retext: cuhk-sysu.json
 editions:
   - name: cropped_images

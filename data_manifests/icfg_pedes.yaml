@@ -13,4 +13,4 @@ editions:
       test: {people: 1000, pictures: 19848, captions: 19848}
 # Its paths are MSMT17's: the first folder is that set's split, not this one's.
 borrows:
-  msmt17: '(?:mask_)?(train|test)(?:_v2)?/(\d+)/'
+  msmt17: '(?i)/(?:mask_)?(train|test)(?:_v2)?/(\d+)/[^/]*$'

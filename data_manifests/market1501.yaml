@@ -3,8 +3,7 @@ title: Market-1501 (Zheng et al., ICCV 2015)
 source: https://zheng-lab.cecs.anu.edu.au/Project/project_reid.html
 terms: Research only; no distribution and no commercial use.
 layout: Market-1501-v15.09.15/{bounding_box_train,query,bounding_box_test}/0777_c3s2_012345_02.jpg
-names: ['(?P<identity>-1|\d+)_c(?P<camera>\d+)s\d+_']
-junk: ['-1']
+names: ['(?i)(?P<identity>-1|\d+)_c(?P<camera>\d+)s\d+_']
 distractors: ['0']
 retext: market-1501.json
 editions:

@@ -5,7 +5,7 @@ terms: Research only; see its authors' page.
 layout: RSTPReid/data_captions.json and RSTPReid/imgs/0123_c9_0004.jpg
 unchecked: The layout is that which its authors describe; it has not been checked on the real files.
 annotations: [data_captions.json]
-names: ['\d+_c(?P<camera>\d+)_']
+names: ['(?i)\d+_c(?P<camera>\d+)_']
 editions:
   - folders: [RSTPReid]
     # Its people are MSMT17's under new numbers: at least 2,660 of its training people are test people there.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ def shop(tmp_path, put):
 
 
 def facts(data):
-    return data.fingerprint("market1501"), data.training_facts(("market1501",), ())[0]
+    return tables.fingerprint(data.table("market1501")), data.training_facts(("market1501",), ())[0]
 
 
 @pytest.mark.parametrize("change", ["overwritten", "added", "deleted", "relabelled"])
@@ -93,6 +94,68 @@ def test_only_touched_pictures_are_opened_again(market, opened, monkeypatch):
     assert facts(opened(**MARKET)) == before and seen == [table["path"][0]]
 
 
+def fingerprints(folder):
+    roles = Roles(own={"shop": folder / "lists/shop.csv"}, multi_camera=["shop"], i2i=["shop"], t2i=["shop"])
+    data = Catalog(roles, None, None, folder / "out")
+    found = {task: data.benchmark(task).fingerprint for task in ("i2i", "t2i")}
+    return found | {"training": data.training_facts(("shop",), ())[0]}
+
+
+def listed(folder, **changes):
+    """The changes are to the last test image. Paths leave the listing's folder."""
+    rows = [
+        {
+            "path": f"../{who}{camera}.bmp",
+            "identity": who,
+            "camera": camera,
+            "split": split,
+            "caption": "Hat.",
+        }
+        for who, split in zip("abc", ["train", "test", "test"], strict=True)
+        for camera in "12"
+    ]
+    rows[-1] |= changes
+    (folder / "lists").mkdir(exist_ok=True)
+    pd.DataFrame(rows).to_csv(folder / "lists/shop.csv", index=False)
+
+
+@pytest.fixture
+def project(tmp_path, put):
+    put(*(tmp_path / f"project/{who}{camera}.bmp" for who in "abcd" for camera in "12"))
+    listed(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def test_no_fingerprint_holds_a_path(project, tmp_path):
+    before = fingerprints(project)
+    moved = shutil.copytree(project, tmp_path / "elsewhere/deeper")
+    (moved / "c2.bmp").rename(moved / "renamed.bmp")
+    listed(moved, path="../renamed.bmp")
+    assert fingerprints(moved) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "tasks"),
+    [
+        ({"path": "../d1.bmp"}, ["i2i", "t2i"]),
+        ({"identity": "b"}, ["i2i", "t2i"]),
+        ({"camera": "1"}, ["i2i"]),
+        ({"caption": "Coat."}, ["t2i"]),
+    ],
+)
+def test_a_benchmarks_fingerprint_holds_just_what_is_scored(project, change, tasks):
+    before = fingerprints(project)
+    listed(project, **change)
+    assert [name for name, now in fingerprints(project).items() if now != before[name]] == tasks
+
+
+@pytest.mark.parametrize("column", ["viewpoint", "person"])
+def test_a_benchmarks_fingerprint_holds_derived_labels_too(market, opened, column):
+    benchmark = opened(**MARKET).benchmark("i2i")
+    other = replace(benchmark, gallery=benchmark.gallery.assign(**{column: benchmark.query[column].iloc[0]}))
+    assert other.fingerprint != benchmark.fingerprint
+
+
 def test_a_damaged_index_is_made_again(market, opened, tmp_path):
     before = facts(opened(**MARKET))
     next(tmp_path.glob(".out/index-*")).write_text("cut")
@@ -109,16 +172,16 @@ def test_a_new_split_in_the_listing_moves_who_is_held_out(shop, opened):
 
 def test_an_edited_simulated_set_is_noticed_and_a_deleted_one_is_drawn_again(opened, put):
     data = opened(load_profile("smoke").world, multi_camera=["sim_mix"], i2i=["sim_mix"], t2i=[])
-    before, file = data.fingerprint("sim_mix"), Path(data.dataset("sim_mix").table["path"][0])
+    before, file = tables.fingerprint(data.table("sim_mix")), Path(data.dataset("sim_mix").table["path"][0])
     put(file)
     data.refresh()
-    assert data.fingerprint("sim_mix") != before
+    assert tables.fingerprint(data.table("sim_mix")) != before
     file.unlink()
     data.refresh()
     with pytest.raises(UserError, match=r"Delete .*, and it is drawn again"):
-        data.fingerprint("sim_mix")
+        tables.fingerprint(data.table("sim_mix"))
     shutil.rmtree(file.parent)
-    assert data.fingerprint("sim_mix") == before
+    assert tables.fingerprint(data.table("sim_mix")) == before
 
 
 def test_nobody_with_a_copy_of_a_held_out_picture_is_trained_on(shop, opened, put, tmp_path):
@@ -133,7 +196,7 @@ def test_nobody_with_a_copy_of_a_held_out_picture_is_trained_on(shop, opened, pu
         assert data.overlap_marks(data.benchmark("i2i"), data.training(["shop"], shared)) == marks
     report = audit(tmp_path / "shop.csv")
     assert len(report["datasets"][0]["faults"]["duplicates"]) == 2
-    assert {"a": "shop.csv/train", "b": "shop.csv/test", "people": 1} in report["overlaps"]
+    assert {"a": "shop.csv/train", "b": "shop.csv/test", "people": 2} in report["overlaps"]
 
 
 def test_a_copy_in_another_set_is_a_leak_too(market, opened, put, tmp_path):
@@ -163,7 +226,7 @@ def test_a_damaged_training_picture_of_a_public_set_is_left_out_until_it_is_mend
     before, whole = facts(data), file.read_bytes()
     file.write_bytes(whole[:99])
     data.refresh()
-    with pytest.warns(UserWarning, match=r"Left out 1 pictures.*0001_c1s1_1"):
+    with pytest.warns(UserWarning, match=r"Left out 1 images.*0001_c1s1_1"):
         assert len(data.training(["market1501"])) == 5
     file.write_bytes(whole)
     data.refresh()
@@ -181,7 +244,7 @@ def test_the_papers_mix_starts_on_what_is_public(market, opened, put, tmp_path):
     optional = load_profile("paper").data.optional
     data = opened(**MARKET | {"multi_camera": ["entire_id", "panda", "owd"], "optional": optional})
     assert data.roles.multi_camera == ("entire_id",) and len(data.training(["entire_id"])) == 2
-    for words in ("goes without panda", "goes without owd", "query and gallery stand in"):
+    for words in ("panda would add", "owd would add", "query and gallery stand in"):
         assert words in " ".join(data.remarks())
 
 

@@ -49,11 +49,11 @@ def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
         ("train/door/p1/0.jpg train/till/p1/0.jpg", "which folder of .* is the person"),
         ("cam_a/001_0.bmp cam_b/001_90.bmp", "cameras, not people"),
         ("monday/01_c1_0.jpg monday/02_c1_0.jpg friday/01_c1_0.jpg", "other people than names"),
-        ("train/a/0.jpg train/b/0.jpg query/0.jpg", "query pictures are in no person's folder"),
+        ("train/a/0.jpg train/b/0.jpg query/0.jpg", "query images are in no person's folder"),
         ("train/0.jpg test/1.jpg", "no folder for each"),
         ("train/a/0.jpg train/b/0.jpg extra/c/0.jpg", "is extra a person or a split"),
         ("train/Anna/0.jpg test/anna/0.jpg", "also spelt"),
-        ("a/0.cr2 b/0.cr2", "0.cr2: this type of picture cannot be read"),
+        ("a/0.cr2 b/0.cr2", "0.cr2: this type of image cannot be read"),
     ],
 )
 def test_folders_that_could_be_misread_are_refused(tmp_path, names, cause):
@@ -66,7 +66,7 @@ def test_folders_that_could_be_misread_are_refused(tmp_path, names, cause):
 
 def test_every_picture_without_a_row_is_counted_and_named(tmp_path):
     put_pictures(tmp_path, "a/0.jpg", "a/1.jpg", "b/0.jpg", "b/1.jpg", "b/2.JXL", "cover.png")
-    with pytest.warns(UserWarning, match="Left out 2 pictures"):
+    with pytest.warns(UserWarning, match="Left out 2 images"):
         assert len(read_dataset(tmp_path)) == 4
     (entry,) = audit(tmp_path)["datasets"]
     assert [Path(case.split(": ")[0]).name for case in entry["faults"]["left_out"]] == ["2.JXL", "cover.png"]

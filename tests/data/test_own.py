@@ -61,11 +61,7 @@ def test_two_sets_on_the_same_pictures_must_agree_on_the_people(shop, open_study
 @pytest.mark.slow
 def test_a_drawn_split_keeps_people_whole_in_any_order_of_rows(people, seed, random):
     def split_of(identities):
-        table = pd.DataFrame(
-            {"identity": identities, "camera": None, "split": None, "captions": [[]] * len(identities)}
-        )
-        found = OwnSet(path="x", seed=seed).completed(table, "x", is_benchmark=True)
-        return set(zip(found["identity"], found["split"], strict=True))
+        return set(OwnSet(path="x", seed=seed).drawn(identities).items())
 
     found = split_of(2 * people)
     assert len(found) == len(people) and found == split_of(random.sample(people, len(people)))

@@ -29,7 +29,7 @@ NAMED = {
         {"query/0005_1.jpg": ("5", 1, "query"), "gallery/0005_2.jpg": ("5", 0, "gallery")},
     ),
     "PANDA": ("panda", {"scene1/5/12.jpg": ("scene1/5", None, "train")}),
-    "owd": ("owd", {"007/a.jpg": ("007", None, "train")}),
+    "owd": ("owd", {"007/a.jpg": ("007", None, "train"), "8/a.jpg": ("8", None, "train")}),
     "LUPerson-NL": ("luperson_nl", {"peru/lima/abc/000321_0004567_02.jpg": ("321", None, "train")}),
 }
 # By folder: the data set, its file, its pictures' folder, the path's key, a path, and its camera.

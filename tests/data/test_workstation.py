@@ -52,7 +52,7 @@ def test_retexts_captions_reach_the_training_pictures_alone(opened, real_root):
         assert row.captions == [f"This is {row.file.partition('/')[2]}."]
     assert not study.data.rows("market1501", "test")["captions"].list.len().any()
     for entries, cause in (
-        ({"other.jpg": "A coat."}, "names no training picture"),
+        ({"other.jpg": "A coat."}, "names no training image"),
         ([1], "must map each path"),
     ):
         put_retext(real_root, entries)

@@ -67,7 +67,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, monkeypatch):
 def test_a_long_caption_is_refused_wherever_it_comes_in(tmp_path, two_stage):
     long, file = "a" * (limits.CAPTION_LETTERS + 1), tmp_path / "a.csv"
     file.write_text(f"path,identity,caption\na.jpg,1,{long[1:]}\nb.jpg,1,{long}")
-    with pytest.raises(UserError, match=r"^[^\n]*line 3: .*10,000\.$"):
+    with pytest.raises(UserError, match=r"used: 1\n.*line 3: .*10,000\.$"):
         read_dataset(file)
     with pytest.raises(UserError, match="10,000"):
         two_stage.model.embed_texts([long])

@@ -1,20 +1,21 @@
-"""What is known about a picture besides its person and camera. Nothing is trained on it."""
+"""What is known about an image besides its person and camera. Nothing is trained on it."""
 
 import pandas as pd
 
 from unireid.data import market_attributes
 from unireid.data.catalog import Catalog
-from unireid.data.listings import OPTIONAL, REQUIRED
+from unireid.data.listings import COLUMNS
 
 
 def attributes(catalog: Catalog, name: str, rows: pd.DataFrame) -> pd.DataFrame:
     """A column of text for each attribute known of these rows of the data set `name`."""
-    if catalog.world and catalog.is_simulated(name):
+    if catalog.world and name in catalog.world.sets:
         labels = pd.read_csv(catalog.world.labels(name, catalog.folder), dtype=str)
-        known = labels.drop_duplicates("path").set_index("path").drop(columns=[*REQUIRED[1:], *OPTIONAL])
+        known = labels.drop_duplicates("path").set_index("path", drop=False).drop(columns=COLUMNS)
         keys = rows["file"].str.split("/").str[-1]
     elif catalog.root and (file := catalog.root / market_attributes.FILE).is_file():
-        known, keys = market_attributes.read(file), rows["person"]
+        known = market_attributes.read(file)
+        keys = rows["person"]
     else:
         return rows[[]]
     return known.reindex(keys).set_axis(rows.index).dropna(axis=1, how="all")

@@ -1,4 +1,4 @@
-"""Random changes to pictures and captions. All randomness comes from the generator that is passed in."""
+"""Random changes to images and captions. All randomness comes from the generator that is passed in."""
 
 import math
 from collections.abc import Iterator
@@ -13,16 +13,22 @@ from unireid.data.images import as_batch
 from unireid.utils.settings import Settings, Share
 
 PAD = -1  # after a caption's end token; 0 will not do, since it is a word to CLIP
-ERASED = (156, 147, 133)  # RDE writes CLIP's channel means into the normalised picture, which gives this
+ERASED = (156, 147, 133)  # RDE writes CLIP's channel means into the normalised image, which gives this
 ERASE_TRIES = 10
 
 
 def draw(count: int, rng: np.random.Generator) -> np.ndarray:
-    """A row of random numbers for each picture. They alone decide how it is augmented."""
+    """A row of random numbers for each image. They alone decide how it is augmented."""
     return rng.random((count, 10 + 2 * ERASE_TRIES))
 
 
-class ImageAugmentation(Settings):
+class Augmentation(Settings):
+    @property
+    def is_off(self) -> bool:
+        return not any(dict(self).values())
+
+
+class ImageAugmentation(Augmentation):
     flip: Share = 0.5
     shift: NonNegativeInt = 10  # pixels of black padding before a random crop
     erase: Share = 0.5
@@ -30,13 +36,9 @@ class ImageAugmentation(Settings):
     grey: Share = 0.0
     brightness: Share = 0.0  # the largest relative change
 
-    @property
-    def is_off(self) -> bool:
-        return not any(dict(self).values())
-
-    def __call__(self, pictures: np.ndarray, draws: np.ndarray) -> torch.Tensor:
-        changed = np.zeros_like(pictures)
-        for pixels, row, canvas in zip(pictures, draws.tolist(), changed, strict=True):
+    def __call__(self, images: np.ndarray, draws: np.ndarray) -> torch.Tensor:
+        changed = np.zeros_like(images)
+        for pixels, row, canvas in zip(images, draws.tolist(), changed, strict=True):
             self._paint(pixels, iter(row), canvas)
         return as_batch(changed)
 
@@ -65,12 +67,15 @@ def _span(start: int, length: int) -> slice:
 
 
 def _random_box(width: int, height: int, draws: Iterator[float]) -> tuple[int, int, int, int]:
-    """2 to 40 % of the picture, at an aspect of 0.3 to 3.3; empty if no try fits."""
+    """2 to 40 % of the image, at an aspect of 0.3 to 3.3; empty if no try fits."""
     for _ in range(ERASE_TRIES):
-        area, aspect = (0.02 + 0.38 * next(draws)) * width * height, 0.3 * 11 ** next(draws)
-        across, down = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        area = (0.02 + 0.38 * next(draws)) * width * height
+        aspect = 0.3 * 11 ** next(draws)
+        across = round(math.sqrt(area / aspect))
+        down = round(math.sqrt(area * aspect))
         if across < width and down < height:
-            left, top = int(next(draws) * (width - across + 1)), int(next(draws) * (height - down + 1))
+            left = int(next(draws) * (width - across + 1))
+            top = int(next(draws) * (height - down + 1))
             return left, top, left + across, top + down
     return 0, 0, 0, 0
 
@@ -80,16 +85,12 @@ class Vocabulary(NamedTuple):
     ordinary: np.ndarray  # the ids that may replace a word
 
 
-class TextAugmentation(Settings):
+class TextAugmentation(Augmentation):
     """The chances for each word; RDE's by default. The start and end tokens are left alone."""
 
     mask: Share = 0.12
     replace: Share = 0.04
     delete: Share = 0.04
-
-    @property
-    def is_off(self) -> bool:
-        return not any(dict(self).values())
 
     def __call__(self, ids: np.ndarray, vocabulary: Vocabulary, rng: np.random.Generator) -> torch.Tensor:
         place = np.arange(ids.shape[1])
@@ -100,6 +101,5 @@ class TextAugmentation(Settings):
             [vocabulary.mask, rng.choice(vocabulary.ordinary, ids.shape), PAD],
             ids,
         )
-        return torch.from_numpy(
-            np.take_along_axis(ids, np.argsort(ids == PAD, axis=1, kind="stable"), axis=1)
-        )
+        padding_last = np.argsort(ids == PAD, stable=True)
+        return torch.from_numpy(np.take_along_axis(ids, padding_last, axis=1))

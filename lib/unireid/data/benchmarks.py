@@ -1,5 +1,6 @@
 """Queries and a gallery under one of the two official protocols."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -7,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from unireid.data.table import fingerprint
 from unireid.metrics import Scores, evaluate
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 
+NO_CAMERAS = "no camera rule"
 PROTOCOLS = {
     "i2i": "photo query, same-camera matches ignored if cameras are known",
     "t2i": "caption query, no camera rule",
@@ -29,7 +30,12 @@ class Benchmark:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([self.task, fingerprint(self.query), fingerprint(self.gallery)])
+        """Of all that a score depends on: the images' bytes and the labels, and no path."""
+        rows = pd.concat([self.query, self.gallery])
+        # Only which viewpoints are equal counts. Their numbers depend on rows that are not scored.
+        scored = rows["viewpoint"].factorize()[0] if self.task == "i2i" else self.query["caption"]
+        columns = [rows["content"], rows["identity"], rows["person"], scored]
+        return digest([len(self.query), *(column.tolist() for column in columns)])
 
     @cached_property
     def skipped(self) -> int:
@@ -41,7 +47,7 @@ class Benchmark:
         return self.skipped < len(self.query)
 
     @property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list:
         """What the metrics take after the embeddings, under this benchmark's protocol."""
         columns = ["identity", "viewpoint"] if self.task == "i2i" else ["identity"]
         return [side[column] for column in columns for side in (self.query, self.gallery)]
@@ -50,28 +56,49 @@ class Benchmark:
         return evaluate(query_rows, gallery_rows, *self.labels, rerank=rerank)  # type: ignore[misc]
 
     def ignored(self, query: pd.DataFrame) -> np.ndarray:
-        """The gallery pictures that `evaluate` leaves out of the ranking for this one row."""
-        is_ignored = (self.gallery["identity"] == query["identity"].item()).to_numpy() & (self.task == "i2i")
-        is_ignored[is_ignored] = self.gallery[is_ignored]["viewpoint"] == query["viewpoint"].item()
-        return is_ignored
+        """The gallery images that `evaluate` leaves out of the ranking for this one row."""
+        same_person = self.gallery["identity"] == query["identity"].item()
+        same_view = self.gallery["viewpoint"] == query["viewpoint"].item()
+        return (same_person & same_view).to_numpy() & (self.task == "i2i")
 
     def require_scorable(self) -> None:
         if self.query.empty or self.gallery.empty:
-            needs = "query and gallery, or test pictures" if self.task == "i2i" else "captioned test pictures"
+            needs = "query and gallery, or test images" if self.task == "i2i" else "captioned test images"
             raise UserError(f"{self.name} cannot be an {self.task} benchmark: it needs {needs}.")
-        if not self.is_scorable:
-            cure = "Add such pictures."
-            if pd.concat([self.query["camera"], self.gallery["camera"]]).nunique() == 1:
-                cure = "All are from one camera. To score them anyway, list them in a CSV without cameras."
+        if self.gallery["person"].nunique() < 2:
             raise UserError(
-                f"No query of {self.name} has a match in its gallery: a picture of the same person, from "
-                f"another camera, that is no copy. {cure}"
+                f"{self.name} needs two or more test people, since one could not be mistaken for anyone."
+            )
+        if not self.is_scorable:
+            raise UserError(
+                f"No query of {self.name} has a match in its gallery: an image of the same person, from "
+                "another camera, that is no copy. Add such images. To score those of a single camera, list "
+                "them in a CSV without cameras."
             )
 
 
+def benchmark_of(
+    table: pd.DataFrame, name: str, task: Any, marks: Iterable[str] = (), split: Any = "test"
+) -> Benchmark:
+    """Of these rows. For validation, each is both a query and in the gallery."""
+    query = gallery = table
+    if task == "t2i":
+        query = (
+            table.assign(caption=table["captions"])
+            .explode("caption", ignore_index=True)
+            .dropna(subset="caption")
+        )
+    elif split == "test":
+        query, gallery = photo_tables(table)
+    if task == "i2i" and table["camera"].hasnans:
+        marks = *marks, NO_CAMERAS
+    return Benchmark(name, task, split, query, gallery, tuple(marks))
+
+
 def photo_tables(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The query and the gallery. A picture of the split `test` is in both."""
-    query, gallery = (table[table["split"].isin([split, "test"])] for split in ("query", "gallery"))
+    """The query and the gallery. An image of the split `test` is in both."""
+    query = table[table["split"].isin(["query", "test"])]
+    gallery = table[table["split"].isin(["gallery", "test"])]
     return query, query if query.index.equals(gallery.index) else gallery
 
 
@@ -79,10 +106,4 @@ def unanswerable(query: pd.DataFrame, gallery: pd.DataFrame) -> np.ndarray:
     """For each photo query, whether its person is missing from all other cameras."""
     seen = gallery["viewpoint"].groupby(gallery["identity"]).agg(frozenset).to_dict()
     views = zip(query["identity"], query["viewpoint"], strict=True)
-    return np.array([seen.get(identity, frozenset()) <= {view} for identity, view in views], dtype=bool)
-
-
-def caption_queries(table: pd.DataFrame) -> pd.DataFrame:
-    return (
-        table.assign(caption=table["captions"]).explode("caption", ignore_index=True).dropna(subset="caption")
-    )
+    return np.array([seen.get(identity, set()) <= {view} for identity, view in views], dtype=bool)

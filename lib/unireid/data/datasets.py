@@ -1,133 +1,147 @@
 """Opens one data set as a profile asks for it: the user's own, a simulated one, or a public one."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from unireid.data import market_attributes, own, retext, tracks
+from unireid.data import market_attributes, retext
 from unireid.data.audit import damage, require_readable
-from unireid.data.manifests import manifest
-from unireid.data.readers import Reading, absolute, read, read_public, warn_of
+from unireid.data.cache import cached
+from unireid.data.manifests import Manifest, manifest
+from unireid.data.own import shuffled
+from unireid.data.public import read_public
+from unireid.data.readers import read
+from unireid.data.reading import Reading, absolute, warn_of
 from unireid.data.roles import Roles
-from unireid.data.simulation import World
-from unireid.data.table import Index, indexed, sampled, thinned, where
+from unireid.data.table import where
 from unireid.utils.errors import UserError
 
 STAND_IN = "trained on its query and gallery"
 
 
-class Dataset(NamedTuple):
-    table: pd.DataFrame  # `read_dataset`'s columns, `person`, `video`, and those that `inspected` adds
-    origin: Index
-    marks: tuple[str, ...]
-    distractors: tuple[str, ...] = ()
-    unmatched: tuple[str, ...] = ()  # sets that hold some of the same people, with no way to say which
+def open_own(name: str, roles: Roles, cache: Path) -> Reading:
+    spec = roles.own[name]
+    is_benchmark = name in roles.benchmarks
+    recipe = [absolute(spec.path), spec, is_benchmark]
+    reading = _opened(name, lambda: spec.read(name, is_benchmark), recipe, roles, cache)
+    require_readable(reading.table, name)
+    return reading
 
 
-def open_own(name: str, roles: Roles, cache: Path) -> Dataset:
-    spec, is_benchmark = roles.own[name], name in roles.i2i + roles.t2i
-    index = _indexed(
-        name,
-        spec.root,
-        lambda: read(spec.path),
-        lambda table: spec.completed(table, name, is_benchmark),
-        recipe=[str(absolute(spec.path)), spec.model_dump(exclude={"path"}), is_benchmark],
-        roles=roles,
-        cache=cache,
-    )
-    require_readable(index.table, name)
-    return Dataset(index.table, index, ("drawn split",) * bool(index.table["is_drawn"].any()))
-
-
-def open_simulated(name: str, world: World, roles: Roles, cache: Path) -> Dataset:
-    labels = world.labels(name, cache)
-    index = _indexed(
-        name,
-        labels.parents[1],
-        lambda: read(labels),
-        lambda table: table.assign(person=table["identity"], video=table["camera"]),
-        recipe=str(labels),
-        roles=roles,
-        cache=cache,
-    )
-    require_readable(index.table, name, f"Delete {labels.parent}, and it is drawn again.")
-    return Dataset(index.table, index, ("simulated",))
-
-
-def open_public(name: str, root: Path | None, roles: Roles, cache: Path) -> Dataset:
-    known, subset = manifest(name), roles.subset
-    if not (root and (found := known.locate(absolute(root)))):
-        raise UserError(known.missing(root))
-    (folder, edition), root = found, absolute(root)
-    source, find = (
-        manifest(known.tracks_of or name),
-        tracks.caption_file if known.tracks_of else retext.locate,
-    )
-    captions = find(known, root) if name in roles.captioned else None
-    is_templated = captions == root / market_attributes.FILE
-
+def open_simulated(name: str, labels: Path, roles: Roles, cache: Path) -> Reading:
     def reader() -> Reading:
-        reading = read_public(source, folder, edition)
-        if known.tracks_of:
-            reading.table = tracks.longest(reading.table, source.distractors)
-        if captions:
-            reading.table = (market_attributes if is_templated else retext).with_captions(
-                reading.table, reading.watch(captions)
-            )
+        reading = read(labels)
+        reading.root = cache
+        reading.marks = ["simulated"]
+        reading.table[["person", "video"]] = reading.table[["identity", "camera"]]
         return reading
 
-    def chosen(table: pd.DataFrame) -> pd.DataFrame:
-        return table[table["person"].isin(known.subset_people(subset))] if subset in known.subsets else table
+    reading = _opened(name, reader, [labels], roles, cache)
+    require_readable(reading.table, name, f"Delete {labels.parent}, and it is drawn again.")
+    return reading
 
-    recipe = [str(folder), known.model_dump(), subset, str(captions)]
-    index = _indexed(name, root, reader, chosen, recipe, roles, cache)
-    table, sizes = index.table, index.table["split"].value_counts()
-    is_whole = all(sizes.get(split, 0) >= each["pictures"] for split, each in edition.official.items())
-    marks = [edition.name, "" if is_whole else "subset", market_attributes.TEMPLATED * is_templated]
+
+def open_public(name: str, root: Path | None, roles: Roles, cache: Path) -> Reading:
+    known = manifest(name)
+    found = known.locate(root)
+    if not (root and found):
+        raise UserError(known.missing(root))
+    folder, edition = found
+    captions = _caption_file(known, root) if name in roles.captioned else None
+    captioner = market_attributes if captions == root / market_attributes.FILE else retext
+
+    def reader() -> Reading:
+        reading = read_public(manifest(known.tracks_of or name), folder, edition)
+        table = reading.table
+        if known.tracks_of:
+            table = _longest_tracks(table[~table["identity"].isin(reading.distractors)])
+        if captions:
+            table = captioner.with_captions(table, reading.watch(captions))
+        if roles.subset in known.subsets:
+            table = table[table["person"].isin(known.subset_people(roles.subset))]
+        reading.table = table
+        reading.root = root
+        return reading
+
+    reading = _opened(name, reader, [root, folder, known, roles.subset, captions], roles, cache)
+    table = reading.table
+    sizes = table["split"].value_counts()
+    if any(sizes.get(split, 0) < each["pictures"] for split, each in edition.official.items()):
+        reading.marks.append("subset")
+    if captioner is market_attributes:
+        reading.marks.append(market_attributes.TEMPLATED)
     if known.test_stands_in and "train" not in sizes and name not in roles.i2i:
         table = table.assign(split="train")
-        marks.append(STAND_IN)
+        reading.marks.append(STAND_IN)
     table = _with_validation(table, roles.val_people.get(name, 0))
-    if count := roles.per_camera.get(name):
-        table = thinned(table, count)
-    # Training can do without a damaged picture. A score without one would not be the official score.
+    if name in roles.per_camera:
+        table = _thinned(table, roles.per_camera[name])
+    # Training can do without a damaged image. A score without one would not be the official score.
     is_spared = (table["content"] == 0) & (table["state"] != 0) & (table["split"] == "train")
     warn_of(damage(table[is_spared])["unreadable"])
-    table = where(table, ~is_spared)
-    require_readable(table, name, "Unpack or download them again.")
-    return Dataset(table, index, tuple(filter(None, marks)), known.distractors, edition.unmatched)
+    for path in table["path"][is_spared]:
+        reading.watch(path)  # in case it is mended
+    reading.table = where(table, ~is_spared)
+    require_readable(reading.table, name, "Unpack or download them again.")
+    return reading
+
+
+def _opened(name: str, reader: Callable[[], Reading], recipe: list, roles: Roles, cache: Path) -> Reading:
+    most = roles.at_most.get(name)
+
+    def sampled() -> Reading:
+        """Whole people, and the same ones for every seed."""
+        reading = reader().checked()
+        table = reading.table
+        if most:
+            is_train = table["split"] == "train"
+            sizes = table["person"][is_train].value_counts().sort_index()
+            total = sizes.iloc[np.random.default_rng(0).permutation(len(sizes))].cumsum()
+            reading.table = table[~(is_train & (table["person"].map(total) > most))]
+        return reading
+
+    reading = cached(name, sampled, [*recipe, most], cache)
+    warn_of(reading.left_out)
+    return reading
+
+
+def _caption_file(known: Manifest, root: Path) -> Path | None:
+    """ReText's captions if they are there. Tracks can make do with Market-1501's attributes."""
+    file = retext.locate(known, root)
+    if file or not known.tracks_of:
+        return file
+    if not (root / market_attributes.FILE).is_file():
+        raise UserError(
+            f"{known.name} needs captions. Put {market_attributes.FILE} of {market_attributes.SOURCE} in "
+            f"{root}, or {retext.WHAT}."
+        )
+    return root / market_attributes.FILE
+
+
+def _longest_tracks(table: pd.DataFrame) -> pd.DataFrame:
+    """Each test person as one camera saw them, for training. Another track would pass for a second person."""
+    rows = table[table["split"].isin(["query", "gallery"])]
+    longest = rows.groupby(["person", "camera"]).size().groupby(level="person").idxmax()
+    return rows[rows.set_index(["person", "camera"]).index.isin(longest)].assign(split="train")
 
 
 def _with_validation(table: pd.DataFrame, people: int) -> pd.DataFrame:
     """Its val split holds only people who are not trained on, and so many more from the training split."""
-    identity, split = table["identity"], table["split"]
-    trained = identity[split == "train"]
-    # MSMT17's val list holds more pictures of its training people.
-    split = split.mask(identity.isin(trained.unique()) & (split == "val"), "train")
-    if people:
-        order = own.shuffled(identity[split == "train"], 0)
-        split = split.mask(identity.isin(order[: min(people, len(order) // 3)]) & (split == "train"), "val")
-    return table.assign(split=split)
+    identity = table["identity"]
+    split = table["split"]
+    trained = identity[split == "train"].unique()
+    # MSMT17's val list holds more images of its training people.
+    split = split.mask(identity.isin(trained) & (split == "val"), "train")
+    chosen = shuffled(trained, 0)[: min(people, len(trained) // 3)]
+    return table.assign(split=split.mask(identity.isin(chosen) & (split == "train"), "val"))
 
 
-def _indexed(
-    name: str,
-    root: Path,
-    reader: Callable[[], Reading],
-    prepare: Callable[[pd.DataFrame], pd.DataFrame],
-    recipe: Any,
-    roles: Roles,
-    cache: Path,
-) -> Index:
-    """The one way from the disk to a table. `recipe` is all that `reader` and `prepare` depend on."""
-    most = roles.at_most.get(name)
-
-    def listed() -> Index:
-        index = reader().checked()
-        return index._replace(table=sampled(prepare(index.table), most))
-
-    index = indexed(listed, name, root, [recipe, most], cache)
-    warn_of(index.left_out)
-    return index
+def _thinned(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """At most so many training images of each person in each camera, chosen by a hash of their names."""
+    order = table["path"].map(lambda path: hashlib.sha256(os.fsencode(Path(path).name)).hexdigest()).argsort()
+    places = table.iloc[order].groupby(["person", "camera", "split"], dropna=False).cumcount()
+    return table[(places.sort_index() < most) | (table["split"] != "train")]

@@ -1,5 +1,6 @@
-"""Pictures, from files or from memory, as 8-bit RGB."""
+"""Images, from files or from memory, as 8-bit RGB."""
 
+import math
 import os
 import threading
 import warnings
@@ -19,8 +20,10 @@ from unireid.utils.errors import PICTURE_PIXELS, UserError, require_size
 
 register_heif_opener()
 
-ImageSource = str | os.PathLike | BytesIO | Image.Image | np.ndarray | torch.Tensor
-MEMORY_BUDGET = 2**30  # bytes of decoded pictures that one training set may keep
+FilePath = str | os.PathLike
+ImageSource = FilePath | BytesIO | Image.Image | np.ndarray | torch.Tensor
+Size = tuple[int, int]  # height, width
+MEMORY_BUDGET = 2**30  # bytes of decoded images that one training set may keep
 TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, so runs share the work.
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "HEIF")  # Of the others, EPS runs a program.
 BACKGROUND = "grey"  # behind what is transparent: neither black nor white clothes vanish against it
@@ -34,20 +37,20 @@ REASONS: dict[type, str] = {
 
 
 def is_one_image(thing: object) -> bool:
-    """As opposed to a collection of them, which may be an array of paths or a stack of pictures."""
+    """As opposed to a collection of them, which may be an array of paths or a stack of images."""
     if isinstance(thing, np.ndarray) and thing.dtype.kind not in "biuf":
         return False
     return isinstance(thing, ImageSource) and getattr(thing, "ndim", 0) < 4
 
 
-def read_image(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
-    """The whole picture at (height, width): a crop would cut off the head and the feet."""
-    if size[0] * size[1] <= TINY and isinstance(source, str | os.PathLike) and (state := file_state(source)):
-        return _remembered(os.fspath(source), size, state)
+def read_image(source: ImageSource, size: Size) -> np.ndarray:
+    """The whole image at (height, width): a crop would cut off the head and the feet."""
+    if math.prod(size) <= TINY and isinstance(source, FilePath):
+        return _remembered(os.fspath(source), size, file_state(source))
     return _decoded(source, size)
 
 
-def file_state(path: str | os.PathLike) -> int:
+def file_state(path: FilePath) -> int:
     """Changes when a file is written or replaced, or a folder gains or loses one. It is 0 if absent."""
     try:
         found = os.stat(path)  # noqa: PTH116, since making a Path takes longer than all the rest
@@ -57,59 +60,67 @@ def file_state(path: str | os.PathLike) -> int:
 
 
 @lru_cache(50_000)
-def _remembered(path: str, size: tuple[int, int], state: int) -> np.ndarray:
+def _remembered(path: str, size: Size, state: int) -> np.ndarray:
     return _decoded(path, size)
 
 
-def _decoded(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
+def _decoded(source: ImageSource, size: Size) -> np.ndarray:
     try:
-        if isinstance(source, np.ndarray | torch.Tensor):
-            picture = _from_array(source.numpy(force=True) if isinstance(source, torch.Tensor) else source)
+        if isinstance(source, torch.Tensor):
+            source = source.numpy(force=True)
+        if isinstance(source, np.ndarray):
+            image = _from_array(source)
+        elif isinstance(source, Image.Image):
+            image = _upright(source)
         else:
-            picture = _upright(source) if isinstance(source, Image.Image) else _from_file(source)
-        if picture.has_transparency_data:
-            background = Image.new("RGBA", picture.size, BACKGROUND)
-            picture = Image.alpha_composite(background, picture.convert("RGBA"))
-        return np.asarray(picture.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
+            image = _from_file(source)
+        if image.has_transparency_data:
+            background = Image.new("RGBA", image.size, BACKGROUND)
+            image = Image.alpha_composite(background, image.convert("RGBA"))
+        return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
     except (OSError, EOFError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        name = source if isinstance(source, str | os.PathLike) else "that was sent"
-        raise UserError(f"Cannot read the picture {name}: {REASONS.get(type(error), error)}") from None
+        name = source if isinstance(source, FilePath) else "that was sent"
+        raise UserError(f"Cannot read the image {name}: {REASONS.get(type(error), error)}") from None
 
 
-def _from_file(file: str | os.PathLike | BytesIO) -> Image.Image:
+def _from_file(file: FilePath | BytesIO) -> Image.Image:
     if not isinstance(file, BytesIO):
-        require_size(file := Path(file).expanduser(), "picture")
+        file = Path(file).expanduser()
+        require_size(file, "picture")
     ours_is_lower = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
     with _FILTERING, ours_is_lower:
-        picture = Image.open(file, formats=FORMATS)
-    with picture:
-        return _upright(picture)
+        image = Image.open(file, formats=FORMATS)
+    with image:
+        return _upright(image)
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
     """A copy in 8 bits, turned as its EXIF tag says."""
-    if picture.width * picture.height > PICTURE_PIXELS:
+    if image.width * image.height > PICTURE_PIXELS:
         raise Image.DecompressionBombError
-    is_deep = any(";16" in str(tile.args) for tile in getattr(picture, "tile", []))
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith(("I", "F")):  # Pillow would clip these to white.
-        return _from_array(np.asarray(picture))
+    is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to white.
+        return _from_array(np.asarray(image))
     # Of 16-bit colour, Pillow keeps the upper 8 bits alone.
-    if is_deep and np.ptp(np.asarray(picture.convert("RGB"))) < FEW_LEVELS:
+    if is_deep and np.ptp(np.asarray(image.convert("RGB"))) < FEW_LEVELS:
         raise ValueError("its 16-bit colours are too alike for 8 bits. Raise its contrast, or make it grey.")
-    return picture
+    return image
 
 
 def _from_array(values: np.ndarray) -> Image.Image:
     """White is 1, 255 or 65535. Where that would lose the detail, as in thermal frames, it is stretched."""
-    values = values[..., 0] if values.shape[2:] == (1,) else values
+    if values.shape[2:] == (1,):
+        values = values[..., 0]
     if values.ndim < 2 or values.shape[2:] not in [(), (2,), (3,), (4,)] or not values.size:
         raise ValueError(f"its shape is {values.shape}, not (height, width) or (height, width, channels).")
     if values.dtype == np.uint8:
         return Image.fromarray(values)
-    if not (finite := values[np.isfinite(values)]).size:
+    finite = values[np.isfinite(values)]
+    if not finite.size:
         raise ValueError("none of its values is finite.")
-    low, high = float(finite.min()), float(finite.max())
+    low = float(finite.min())
+    high = float(finite.max())
     values = np.nan_to_num(values.astype(float), nan=low, neginf=low, posinf=high)
     white = next((white for white in (1, 255, 65535) if high <= white), high)
     levels = values * 255 / white
@@ -119,20 +130,20 @@ def _from_array(values: np.ndarray) -> Image.Image:
     return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
-def read_images(paths: Sequence[str | Path], size: tuple[int, int]) -> torch.Tensor:
+def read_images(paths: Sequence[FilePath], size: Size) -> torch.Tensor:
     return as_batch(_stacked(paths, size))
 
 
-def as_batch(pictures: np.ndarray) -> torch.Tensor:
+def as_batch(images: np.ndarray) -> torch.Tensor:
     """[batch, height, width, 3] as torch's [batch, 3, height, width], channels last in memory."""
-    return torch.from_numpy(pictures).permute(0, 3, 1, 2)
+    return torch.from_numpy(images).permute(0, 3, 1, 2)
 
 
-def images_of(paths: pd.Series, size: tuple[int, int]) -> Decoded:
-    """A training set's pictures by row."""
-    fits = len(paths) * size[0] * size[1] * 3 <= MEMORY_BUDGET
+def images_of(paths: pd.Series, size: Size) -> Decoded:
+    """A training set's images by row."""
+    fits = len(paths) * math.prod(size) * 3 <= MEMORY_BUDGET
     return Decoded(paths, partial(_stacked, size=size), keep=fits)
 
 
-def _stacked(paths: Sequence[str | Path], size: tuple[int, int]) -> np.ndarray:
+def _stacked(paths: Sequence[FilePath], size: Size) -> np.ndarray:
     return np.stack([read_image(path, size) for path in paths])

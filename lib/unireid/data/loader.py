@@ -1,53 +1,75 @@
 """Batches on their way to the device: made ahead by workers, which share their arrays, and then pinned."""
 
-import sys
+import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import attrgetter
-from types import ModuleType
+from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
+from operator import getitem
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from torch import Tensor
+from joblib.externals import loky
 from torch.utils.data import DataLoader, Dataset
 
 from unireid.utils.devices import send
 
-Batch = dict[str, Tensor]
-ON_THE_HOST = ("captions",)  # Their lengths decide shapes, and reading those from a GPU would stall it.
-DECODERS, AHEAD = 8, 256  # threads, and the images that they may keep ready
+Batch = dict[str, torch.Tensor]
+Make = Callable[[Any, Any], Batch]  # from a source and a key
+DECODERS = 8  # threads
+AHEAD = 256  # images that they may keep ready
+
+# Unlike `spawn`, loky starts a process without running the main script again, so a script needs no guard.
+WORKERS = loky.backend.get_context("loky")
+# It must send tensors as torch does, through shared memory.
+loky.backend.reduction.register(
+    torch.Tensor, lambda tensor: (pickle.loads, (bytes(ForkingPickler.dumps(tensor)),))
+)
+
+
+@dataclass
+class _Batches(Dataset):
+    source: Any
+
+    def __getitem__(self, task: tuple[Make, Any]) -> Batch:
+        make, key = task
+        return make(self.source, key)
 
 
 class Loader:
-    """Calls a method of `source` for each key. Its workers last until `close`, and serve every pass."""
+    """Gives `source[key]` for each key. Its workers last until `close`, and serve every pass."""
+
+    # The ends of the names of parts that stay. Captions' lengths decide shapes, which would stall a GPU.
+    on_the_host: tuple[str, ...] = ("captions",)
+    workers = 0
+    waited = 0.0
+    _loader: DataLoader | None = None
 
     def __init__(self, source: Any) -> None:
-        self.source, self.workers, self.waited = source, 0, 0.0
-        self.on_the_host: tuple[str, ...] = ON_THE_HOST  # the ends of those parts' names
-        self._calls: list[tuple[str, Any]] = []
-        self._loader: DataLoader[Batch] | None = None
+        self.source = source
+        self._tasks: list[Any] = []
 
-    def __call__(self, method: str, keys: Iterable[Any], device: torch.device) -> Iterator[Batch]:
-        self._calls[:] = [(method, key) for key in keys]
+    def __call__(self, keys: Iterable[Any], device: torch.device, make: Make = getitem) -> Iterator[Batch]:
+        """For another kind of batch, `make` is another method of the source's class."""
+        self._tasks[:] = [(make, key) for key in keys]
         if self._loader is None:
             self._loader = DataLoader(
-                _Calls(self.source),
+                _Batches(self.source),
                 batch_size=None,
-                sampler=self._calls,
+                sampler=self._tasks,
                 num_workers=self.workers,
                 persistent_workers=self.workers > 0,
-                multiprocessing_context="spawn" if self.workers else None,  # the same on every system
+                multiprocessing_context=WORKERS if self.workers else None,
                 pin_memory=device.type == "cuda",
                 generator=torch.Generator(),  # It would otherwise draw on the run's own random numbers.
             )
         asked = time.monotonic()
-        for batch in _started(self._loader):
+        for batch in self._loader:
             self.waited += time.monotonic() - asked
             yield {
                 name: part if name.endswith(self.on_the_host) else send(part, device)
@@ -59,67 +81,52 @@ class Loader:
         self._loader = None
 
 
-def _started(loader: DataLoader[Batch]) -> Iterator[Batch]:
-    """A new worker runs the main script again. It needs nothing from there, so we hide the script from it,
-    and one without `if __name__ == "__main__"` works too."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        return iter(loader)
-    finally:
-        sys.modules["__main__"] = script
-
-
-def read_ahead(read: Callable[[Any], Any], sources: Iterable[Any], device: torch.device) -> Iterator[Any]:
+def read_ahead(read: Callable, sources: Iterable, device: torch.device) -> Iterator:
     """`map`, but while a GPU embeds, threads decode what comes next. On a CPU the model needs every core."""
     if device.type == "cpu":
         yield from map(read, sources)
         return
-    with ThreadPoolExecutor(min(joblib.cpu_count(), DECODERS)) as pool:
+    with ThreadPoolExecutor(min(loky.cpu_count(), DECODERS)) as pool:
         pending = deque[Future]()
         for source in sources:
             pending.append(pool.submit(read, source))
             if len(pending) > AHEAD:
                 yield pending.popleft().result()
-        yield from (each.result() for each in pending)
-
-
-class _Calls(Dataset[Batch]):
-    def __init__(self, source: Any) -> None:
-        self.source = source
-
-    def __getitem__(self, call: tuple[str, Any]) -> Batch:
-        return attrgetter(call[0])(self.source)(call[1])
+        yield from map(Future.result, pending)
 
 
 class Shared:
     """When a worker starts, this object's arrays move to shared memory. Later writes reach the workers."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict:
         state = dict(vars(self))
         for name, value in state.items():
             if isinstance(value, np.ndarray):
-                is_moved = isinstance(value.base, torch.Tensor) and value.base.is_shared()
+                is_moved = torch.is_tensor(value.base) and value.base.is_shared()
                 state[name] = value.base if is_moved else torch.tensor(value).share_memory_()
                 setattr(self, name, state[name].numpy())
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict) -> None:
         for name, value in state.items():
-            setattr(self, name, value.numpy() if isinstance(value, torch.Tensor) else value)
+            setattr(self, name, value.numpy() if torch.is_tensor(value) else value)
 
 
 class Decoded(Shared):
     """Paths or captions by row, as pixels or ids. With `keep`, and no workers, each is decoded only once."""
 
+    kept: np.ndarray | None = None
+
     def __init__(self, texts: pd.Series, decode: Callable[[Sequence[str]], np.ndarray], keep: bool) -> None:
-        # Two flat arrays: millions of Python strings could not be shared.
         if texts.dtype == object:  # It may hold a path that is not Unicode, which Arrow takes only as bytes.
             texts = texts.str.encode("utf-8", "surrogatepass")
+        # Two flat arrays: millions of Python strings could not be shared.
         packed = pa.concat_arrays(pa.table({"text": texts})["text"].cast(pa.large_binary()).chunks)
-        self.ends = np.frombuffer(packed.buffers()[1], np.int64)[: len(packed) + 1]
-        self.letters = np.frombuffer(packed.buffers()[2], np.uint8)
-        self.decode, self.keep = decode, keep
-        self.kept: np.ndarray | None = None
+        _, ends, letters = packed.buffers()
+        self.ends = np.frombuffer(ends, np.int64, len(texts) + 1)
+        self.letters = np.frombuffer(letters, np.uint8)
+        self.decode = decode
+        self.keep = keep
 
     def __len__(self) -> int:
         return len(self.ends) - 1
@@ -132,10 +139,10 @@ class Decoded(Shared):
         return self.kept[rows]
 
     def afresh(self, rows: np.ndarray) -> np.ndarray:
-        spans = zip(self.ends[rows], self.ends[rows + 1], strict=True)
-        texts = (self.letters[start:end].tobytes() for start, end in spans)
-        return self.decode([text.decode("utf-8", "surrogatepass") for text in texts])
+        texts = (self.letters[self.ends[row] : self.ends[row + 1]] for row in rows)
+        return self.decode([str(text.data, "utf-8", "surrogatepass") for text in texts])
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.keep, self.kept = False, None
+    def __getstate__(self) -> dict:
+        self.keep = False
+        self.kept = None
         return super().__getstate__()

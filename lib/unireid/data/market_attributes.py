@@ -44,7 +44,7 @@ def read(file: Path) -> pd.DataFrame:
 
 
 def with_captions(table: pd.DataFrame, file: Path) -> pd.DataFrame:
-    """One for each picture. Attributes belong to a person, so their captions differ only in wording."""
+    """One for each image. Attributes belong to a person, so their captions differ only in wording."""
     known = read(file).fillna("").to_dict("index")
     captions = [
         [caption(known[person], random.Random(Path(path).name))] if person in known else []
@@ -54,15 +54,14 @@ def with_captions(table: pd.DataFrame, file: Path) -> pd.DataFrame:
 
 
 def caption(traits: dict, wording: random.Random) -> str:
-    is_short, is_man = traits["bottom length"] == "short", traits["gender"] == "male"
+    who, pronoun = ("man", "He") if traits["gender"] == "male" else ("woman", "She")
+    length = traits["bottom length"]
     top = f"a {traits['top colour']} {traits['sleeves']}-sleeved {wording.choice(['shirt', 'top'])}"
-    bottom = f"{traits['bottom colour']} {'shorts' if is_short else 'pants'}"
+    bottom = f"{traits['bottom colour']} {'shorts' if length == 'short' else 'pants'}"
     if traits["bottom"] == "dress":
-        bottom = f"a {traits['bottom length']} {traits['bottom colour']} skirt"
+        bottom = f"a {length} {traits['bottom colour']} skirt"
     clothes = f"{top}, {bottom} and a hat" if traits["hat"] == "yes" else f"{top} and {bottom}"
-    said = wording.choice(FRAMES).format(
-        who="man" if is_man else "woman", hair=traits["hair"], clothes=clothes
-    )
+    said = wording.choice(FRAMES).format(who=who, hair=traits["hair"], clothes=clothes)
     if carried := [f"a {name}" for name in ("backpack", "bag", "handbag") if traits[name] == "yes"]:
-        said += f" {'He' if is_man else 'She'} {wording.choice(['carries', 'has'])} {' and '.join(carried)}."
+        said += f" {pronoun} {wording.choice(['carries', 'has'])} {' and '.join(carried)}."
     return " ".join(said.split())

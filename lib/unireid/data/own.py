@@ -1,14 +1,16 @@
-"""A user's own data set, as a profile names it: read, and split by person if it has no split."""
+"""A user's own data set, as a profile or a command names it: read, and split by person if it has no split."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pandas as pd
 from pydantic import Field, NonNegativeInt, model_validator
 
-from unireid.data.readers import absolute
-from unireid.data.table import has_captions
+from unireid.data.readers import read
+from unireid.data.reading import Reading
+from unireid.data.table import TESTED, has_captions
 from unireid.utils.settings import Settings, Share
 
 OwnName = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
@@ -32,63 +34,60 @@ class OwnSet(Settings):
             raise ValueError("`val` and `test` are shares of the people, and add up to 1 at most")
         return self
 
-    @property
-    def root(self) -> Path:
-        path = absolute(self.path)
-        return path if path.is_dir() else path.parent
-
-    def completed(self, table: pd.DataFrame, name: str, is_benchmark: bool) -> pd.DataFrame:
-        """The table with `person` and `video`, and `is_drawn` where we chose the split."""
-        table = table.astype({"split": "str"})
+    def read(self, name: str, is_benchmark: bool = True) -> Reading:
+        """Its table has `person`, and `is_drawn` if we chose the split."""
+        reading = read(self.path)
+        table = reading.table
+        identity = table["identity"]
         table["camera"] = table["camera"].astype("string").astype("str")
-        if is_drawn := bool(table["split"].isna().all()):
-            table["split"] = (
-                table["identity"].map(self._drawn(table["identity"])) if is_benchmark else "train"
-            )
-        is_traced = "person" in table and not self.people  # A public set's people have their names already.
-        person = table["person"] if is_traced else f"{self.people or name}/" + table["identity"]
-        return table.assign(person=person, video=None, is_drawn=is_drawn and is_benchmark).astype(
-            {"video": "str"}
-        )
+        has_split = table["split"].notna().any()
+        table["is_drawn"] = is_benchmark and not has_split
+        if not has_split:
+            table["split"] = identity.map(self.drawn(identity)) if is_benchmark else "train"
+        if table["is_drawn"].any():
+            reading.marks.append("drawn split")
+        if self.people or table["person"].hasnans:  # A public set's people have their names already.
+            table["person"] = f"{self.people or name}/" + identity
+        return reading
 
-    def _drawn(self, identity: pd.Series) -> dict[str, str]:
-        people = shuffled(identity, self.seed)
+    def drawn(self, identities: Iterable[str]) -> dict[str, str]:
+        people = shuffled(identities, self.seed)
         # One stranger could not be mistaken for anyone, so a split has two people or none.
         test = max(round(self.test * len(people)), 2) if self.test else 0
-        val = count if (count := round(self.val * len(people))) > 1 else 0
+        val = round(self.val * len(people))
+        if val < 2:
+            val = 0
         return dict(zip(people, ["test"] * test + ["val"] * val + ["train"] * len(people), strict=False))
 
 
-def shuffled(identity: pd.Series, seed: int) -> list[str]:
+def shuffled(identities: Iterable[str], seed: int) -> list[str]:
     """By a hash of each identity, so that neither the order of the rows nor the machine counts."""
-    return sorted(set(identity), key=lambda who: hashlib.sha256(ascii((seed, who)).encode()).digest())
+    return sorted(set(identities), key=lambda who: hashlib.sha256(ascii((seed, who)).encode()).digest())
 
 
 def is_for_text_only(table: pd.DataFrame) -> bool:
-    """With captions, and one picture of each test person, a photo query has nothing to find."""
-    tested = table[table["split"].isin(["test", "query", "gallery"])]
+    """With captions, and one image of each test person, a photo query has nothing to find."""
+    tested = table[table["split"].isin(TESTED)]
     return has_captions(table) and tested.groupby("person")["pixels"].nunique().max() == 1
 
 
 def remarks(table: pd.DataFrame) -> list[str]:
     """What a user should know about how this set is used."""
     found = []
+    people = table.groupby("split")["identity"].nunique()
     if table["is_drawn"].any():
-        people = table.groupby("split")["identity"].nunique()
         sizes = ", ".join(f"{people.get(split, 0):,} {split}" for split in ("train", "val", "test"))
         found.append(f"It has no split, so its people were drawn: {sizes}.")
-    if table["identity"][table["split"] == "train"].nunique() < 2:
+    if people.get("train", 0) < 2:
         found.append("Fewer than two people are for training, so it can only be a benchmark.")
     if is_for_text_only(table):
-        found.append("Each test person has one picture, so it cannot serve photo queries.")
-    elif unknown := int(table["camera"].isna().sum()):
-        which = "It names no cameras" if unknown == len(table) else f"{unknown:,} pictures have no camera"
+        found.append("Each test person has one image, so it cannot serve photo queries.")
+    elif unknown := table["camera"].isna().sum():
         found.append(
-            f"{which}, so the camera rule is left out there: any other picture of a person is a match, "
-            "which flatters I2I scores. The camera loss takes them as one camera."
+            f"{unknown:,} of its {len(table):,} images have no camera, so the camera rule is left out "
+            "there: any other image of a person is a match, which flatters I2I scores. The camera loss takes "
+            "them as one camera."
         )
     if not has_captions(table):
-        found.append(
-            "It has no captions (no `caption` column, or an empty one), so it cannot serve text queries."
-        )
+        found.append("It has no captions, so it cannot serve text queries.")
     return found

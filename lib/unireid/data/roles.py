@@ -1,5 +1,6 @@
 """Which data sets play which part in a study, as a profile says it."""
 
+from collections.abc import Callable
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -24,11 +25,11 @@ class Roles(Settings):
     multi_camera: Annotated[tuple[str, ...], Field(min_length=1)]
     optional: tuple[str, ...] = ()  # sets that are left out, with a word, if they are absent
     captioned: tuple[str, ...] = ()  # the large set; without one, stage 1 takes the targets' captions
-    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned pictures
+    single_camera: tuple[str, ...] = ()  # DynaMix's; without one, it takes the captioned images
     i2i: tuple[str, ...]
     t2i: tuple[str, ...]
     subset: str | None = None  # use only the people that a manifest lists under this name
-    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many pictures
+    at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many images
     per_camera: dict[str, PositiveInt] = {}  # by public set: train on so many of a person in each camera
     val_people: dict[str, NonNegativeInt] = {}  # by public set: training people to validate, a third at most
     official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
@@ -41,6 +42,17 @@ class Roles(Settings):
             if name not in self.names:
                 raise ValueError(f"{name} has no role; list it under multi_camera, i2i, t2i or another")
         return self
+
+    def each_role(self, change: Callable[[str, str], str | None]) -> Self:
+        """A copy with what `change` makes of each role and entry. None leaves the entry out."""
+        changed = {
+            role: tuple(filter(None, (change(role, name) for name in getattr(self, role)))) for role in ROLES
+        }
+        return self.model_copy(update=changed)
+
+    @property
+    def benchmarks(self) -> tuple[str, ...]:
+        return self.i2i + self.t2i
 
     @property
     def names(self) -> list[str]:

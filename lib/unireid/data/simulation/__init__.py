@@ -6,7 +6,7 @@ Two sets that draw on one site share people under different file names, as the r
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from tqdm import tqdm
 
 from unireid.data.simulation.drawing import Camera, invent_camera, photograph
-from unireid.data.simulation.people import Person, describe, in_shadows, invent_look, invent_person, traits
+from unireid.data.simulation.people import describe, in_shadows, invent_look, invent_person, traits
 from unireid.utils.digests import digest
 from unireid.utils.files import atomic_write
 from unireid.utils.settings import Settings, Share
 
-DRAWING = 2  # Raise it when the same settings come to give other pictures or captions. A test holds them.
+DRAWING = 2  # Raise it when the same settings come to give other images or captions. A test holds them.
 SimulatedName = Annotated[str, Field(pattern=r"^sim_\w+$")]  # never a real data set's name
 
 
@@ -36,20 +36,26 @@ class SimulatedSet(Settings):
     first: NonNegativeInt = 0  # the number of its first person at each site
     pictures: PositiveInt  # of each person
     cameras: PositiveInt = 1  # that see each person, at most
-    captions: NonNegativeInt = 0  # of each picture
+    captions: NonNegativeInt = 0  # of each image
     detail: Share = 0.6
-    noise: Share = (
-        0.0  # a tracker's faults: the share of people split in two, and twice that of stray pictures
-    )
+    noise: Share = 0.0  # a tracker's faults: the share of people split in two, twice that of stray images
     change: Share | None = None  # in place of the world's
     val: NonNegativeInt = 0  # people
-    test: NonNegativeInt = 0  # people; without captions their pictures form a query and a gallery
+    test: NonNegativeInt = 0  # people; without captions their images form a query and a gallery
+
+    def split(self, place: int, image: int) -> str:
+        """Of that image of the person who stands at this place in a shuffled order."""
+        if place >= self.test:
+            return "val" if place < self.test + self.val else "train"
+        if self.captions:
+            return "test"
+        return "query" if image < 2 else "gallery"
 
 
 class World(Settings):
     seed: NonNegativeInt = 0  # its own, so that training seeds share one test set
-    change: Share = 0.7  # how freely bags, umbrellas and open jackets vary between a person's pictures
-    shadows: NonNegativeFloat = 0  # how far each colour strays between pictures, in levels out of 255
+    change: Share = 0.7  # how freely bags, umbrellas and open jackets vary between a person's images
+    shadows: NonNegativeFloat = 0  # how far each colour strays between images, in levels out of 255
     sites: dict[str, Site]
     sets: dict[SimulatedName, SimulatedSet]
 
@@ -65,9 +71,8 @@ class World(Settings):
         return parent / f"{name}-{digest(recipe)}"
 
     def labels(self, name: str, parent: Path) -> Path:
-        """Draws the set under `parent` on first use: pictures, and a CSV like any user's, with traits too."""
+        """Draws the set under `parent` on first use: images, and a CSV like any user's, with traits too."""
         folder = self.folder(name, parent)
-        parent.mkdir(parents=True, exist_ok=True)
         with FileLock(parent / f".{name}.lock"):
             if not folder.exists():
                 with atomic_write(folder) as draft:
@@ -75,48 +80,38 @@ class World(Settings):
                     pd.DataFrame(self._draw(name, draft)).to_csv(draft / "labels.csv", index=False)
         return folder / "labels.csv"
 
-    def _draw(self, name: str, folder: Path) -> Iterator[dict[str, Any]]:
+    def _draw(self, name: str, folder: Path) -> Iterator[dict]:
         spec = self.sets[name]
         people = [(site, spec.first + n) for site in sorted(spec.people) for n in range(spec.people[site])]
         cameras = {site: self._cameras(site) for site in spec.people}
-        last_seen: dict[tuple[str, int], tuple[Person, np.ndarray]] = {}
+        last_seen: dict[tuple, tuple] = {}
         change = self.change if spec.change is None else spec.change
         places = self._rng(name, "split").permutation(len(people))
-        for (site, number), place in zip(
-            tqdm(people, f"drawing {name}", unit="person", mininterval=2), places, strict=True
-        ):
+        progress = tqdm(people, f"drawing {name}", unit="person", mininterval=2)
+        for (site, number), place in zip(progress, places, strict=True):
             rng = self._rng(name, site, number)
             seen_by = rng.permutation(len(cameras[site]))[: spec.cameras]
-            split = "test" if place < spec.test else "val" if place < spec.test + spec.val else "train"
             broken_from = spec.pictures // 2 if rng.random() < spec.noise else spec.pictures
-            own = self._resident(site, number)
-            for picture in range(spec.pictures):
-                camera = seen_by[picture % len(seen_by)]
+            resident = self._rng(site, number)  # A person and their habits are the same in every set.
+            own = invent_person(resident), resident.random(3)
+            for image in range(spec.pictures):
+                camera = seen_by[image % len(seen_by)]
                 person, habit = own
                 if rng.random() < spec.noise / 2:  # The tracker jumps to the one who passed before.
                     person, habit = last_seen.get((site, camera), own)
                 look = invent_look(person, habit, change, rng)
                 row = {
-                    "path": f"{place:05d}_{picture:02d}.jpg",
-                    "identity": f"{site}/{number}{'b' * (picture >= broken_from)}",
+                    "path": f"{place:05d}_{image:02d}.jpg",
+                    "identity": f"{site}/{number}" if image < broken_from else f"{site}/{number}b",
                     "camera": f"{site}/{camera}",
-                    "split": ("query" if picture < 2 else "gallery")
-                    if split == "test" and not spec.captions
-                    else split,
+                    "split": spec.split(place, image),
                     **traits(person, look),
                 }
                 photo = photograph(in_shadows(person, self.shadows, rng), look, cameras[site][camera], rng)
                 photo.save(folder / row["path"], quality=92)
-                for caption in [describe(person, look, spec.detail, rng) for _ in range(spec.captions)] or [
-                    ""
-                ]:
-                    yield row | {"caption": caption}
+                for _ in range(spec.captions or 1):
+                    yield row | {"caption": describe(person, look, spec.detail, rng) if spec.captions else ""}
             last_seen[site, seen_by[0]] = own
-
-    def _resident(self, site: str, number: int) -> tuple[Person, np.ndarray]:
-        """A person and their habits: the same in every set."""
-        rng = self._rng(site, number)
-        return invent_person(rng), rng.random(3)
 
     def _cameras(self, site: str) -> list[Camera]:
         rng = self._rng(site, "cameras")

@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from unireid.data.simulation.people import Colour, Look, Person, shaded
 
-CANVAS, SAVED = (96, 192), (48, 96)  # width, height; drawing at twice the size smooths the edges
+Point = tuple | np.ndarray
+CANVAS = 96, 192  # width and height. It is saved at half that size, which smooths the edges.
 
 
 @dataclass(frozen=True)
@@ -39,131 +40,144 @@ def photograph(person: Person, look: Look, camera: Camera, rng: np.random.Genera
     draw.rectangle((0, camera.horizon * CANVAS[1], *CANVAS), camera.ground)
     for left, top, width, height in rng.uniform((-20, -20, 6, 10), (90, 110, 40, 70), (4, 4)).tolist():
         draw.rectangle((left, top, left + width, top + height), shaded(rng, camera.wall, 24))
-    _Figure(draw, person, camera, rng).draw(look)
+    _draw_person(draw, person, look, camera, rng)
     if rng.random() < 0.25 * camera.harshness:
         left = rng.uniform(-40, 60)
         draw.rectangle((left, rng.uniform(120, 170), left + 70, CANVAS[1]), shaded(rng, camera.ground, 35))
 
-    pixels = np.asarray(canvas.reduce(CANVAS[0] // SAVED[0]).filter(ImageFilter.BoxBlur(camera.blur)))
+    pixels = np.asarray(canvas.reduce(2).filter(ImageFilter.BoxBlur(camera.blur)))
     light = camera.light * np.exp(rng.normal(0, 0.1 * camera.harshness))
     noise = (2 + 6 * camera.harshness) * rng.standard_normal(pixels.shape[:2], np.float32)
     bands = [pixels[..., band] * np.float32(gain) + noise for band, gain in enumerate(light)]
     return Image.fromarray(np.stack(bands, axis=2).clip(0, 255).astype(np.uint8))
 
 
-class _Figure:
+@dataclass
+class Pen:
     """Draws in body units: x from the spine, y from 0 at the crown to 100 at the soles."""
 
-    def __init__(
-        self, draw: ImageDraw.ImageDraw, person: Person, camera: Camera, rng: np.random.Generator
-    ) -> None:
-        self.pen, self.person = draw, person
-        slack = 0.4 + camera.harshness
-        self.scale = 1.7 * (1 + 0.04 * slack * rng.normal())
-        self.origin = 48 + 3.5 * slack * rng.normal(), 100 - 50 * self.scale + 3 * slack * rng.normal()
-        angle = camera.angle + rng.normal(0, 0.7)
-        self.facing, self.side = float(np.cos(angle)), float(np.sin(angle))
-        self.half = person.build * (7 + 3.5 * abs(self.facing))  # half the torso's width
-        self.hip = 100 * (1 - person.leg_share)
-        self.hem = self.hip + (13 if person.top.kind == "coat" else 1)
-        self.stride = rng.uniform(-1, 1) * (2 + 8 * abs(self.side))
+    draw: ImageDraw.ImageDraw
+    scale: float
+    left: float
+    top: float
 
-    def draw(self, look: Look) -> None:
-        person, half, from_behind = self.person, self.half, self.facing < -0.3
-        if look.umbrella:
-            self.limb((half, 2), (half + 2, 42), 1, (40, 40, 40))
-            self.pen.pieslice(self.points((-19, -8), (25, 18)), 180, 360, person.umbrella.shade)
-        backpack = look.bag and person.bag.kind == "backpack"
-        if backpack and not from_behind:
-            self.box(-self.side * 5 - half - 6, 12, -self.side * 5 + half + 6, 44, person.bag.shade)
-        self.legs()
-        self.torso()
-        if look.open_jacket and not from_behind:
-            self.box(self.side * half / 2 - 3.5, 17, self.side * half / 2 + 3.5, self.hip, person.shirt.shade)
-        if look.open_jacket:  # The shirt hangs out, so a caption names nothing that its picture hides.
-            self.box(-half, self.hem - 4, half, self.hem + 4, person.shirt.shade)
-        self.arms()
-        if backpack and from_behind:
-            self.box(-self.side * 5 - 9, 14, -self.side * 5 + 9, 40, person.bag.shade)
-        elif backpack:
-            for x in (-0.6 * half, 0.6 * half):
-                self.limb((x, 17), (x, 36), 2, person.bag.shade)
-        elif look.bag:
-            x = np.copysign(half + 6, self.facing)
-            self.limb((0.7 * x, 18), (x, 56), 1, person.bag.shade)
-            self.box(x - 7, 54, x + 7, 72, person.bag.shade)
-        self.head(from_behind)
+    def points(self, *places: Point) -> list:
+        return [(self.left + self.scale * x, self.top + self.scale * y) for x, y in places]
 
-    def legs(self) -> None:
-        person, hip = self.person, self.hip
-        for sign in (-1, 1):
-            top, foot = (sign * self.half * 0.45, hip), (sign * (4 * abs(self.facing) + self.stride), 96)
-            knee = ((top[0] + foot[0]) / 2, (hip + 96) / 2)
-            self.limb(top, foot, 5 * person.build, person.skin)
-            if person.bottom.kind != "skirt":
-                self.limb(
-                    top,
-                    foot if person.bottom.kind == "trousers" else knee,
-                    8 * person.build,
-                    person.bottom.shade,
-                )
-            self.box(foot[0] - 4 + 2 * self.side, 94.5, foot[0] + 4 + 2 * self.side, 100, person.shoes.shade)
-        flare, end = (1.35, hip + 22) if person.bottom.kind == "skirt" else (0.9, hip + 8)
-        self.trapezium(0.9 * self.half, hip, flare * self.half, end, person.bottom.shade)
-
-    def torso(self) -> None:
-        person, half, shade = self.person, self.half, self.person.pattern_shade
-        self.trapezium(
-            half, 17, half * (1.05 if person.top.kind == "coat" else 0.92), self.hem, person.top.shade
-        )
-        gap, inner = 4.5 + 5 * person.pattern_size, 0.9 * half
-        downwards, sideways = np.arange(21, self.hem - 2, gap), np.arange(-inner + 2, inner - 1, 0.8 * gap)
-        if person.pattern == "across":
-            for y in downwards:
-                self.limb((-inner, y), (inner, y), gap / 3, shade)
-        elif person.pattern == "down":
-            for x in sideways:
-                self.limb((x, 19), (x, self.hem - 1), gap / 4, shade)
-        elif person.pattern == "dots":
-            for x, y in ((x, y) for x in sideways for y in downwards):
-                self.box(x - 1.2, y - 1.2, x + 1.2, y + 1.2, shade)
-        elif person.pattern == "band":
-            y = 23 + 20 * person.pattern_size
-            self.limb((-inner, y), (inner, y), 6, shade)
-
-    def arms(self) -> None:
-        person = self.person
-        sleeve = tuple(int(0.88 * value) for value in person.top.shade)
-        for sign in (-1, 1):
-            shoulder = np.array([sign * self.half * (0.6 + 0.45 * abs(self.facing)), 18])
-            hand = shoulder + np.array([sign * (2.5 - 0.5 * self.stride), 35])
-            cuff = shoulder + (0.4 if person.top.kind == "t-shirt" else 0.88) * (hand - shoulder)
-            self.limb(tuple(shoulder), tuple(hand), 3.6 * person.build, person.skin)
-            self.limb(tuple(shoulder), tuple(cuff), 5 * person.build, sleeve)
-
-    def head(self, from_behind: bool) -> None:
-        skin, hair, turn = self.person.skin, self.person.hair, 2 * self.side
-        if hair.kind == "long":
-            self.box(-7 - turn, 4, 7 - turn, 27 if from_behind else 20, hair.shade)
-        if hair.kind != "long" or not from_behind:
-            self.limb((0, 12), (0, 18), 4.5, skin)
-        self.pen.ellipse(self.points((-6, 0), (6, 13)), hair.shade)
-        if not from_behind:
-            self.pen.ellipse(self.points((-4.6 + turn, 4), (4.6 + turn, 15)), skin)
-            for x in (-2, 2):
-                self.box(x + 1.4 * turn - 0.4, 8, x + 1.4 * turn + 0.4, 8.8, (50, 40, 40))
-
-    def points(self, *places: tuple[float, ...]) -> list[tuple[float, float]]:
-        return [(self.origin[0] + self.scale * x, self.origin[1] + self.scale * y) for x, y in places]
-
-    def limb(self, start: tuple[float, ...], end: tuple[float, ...], width: float, colour: Colour) -> None:
-        self.pen.line(self.points(start, end), colour, round(width * self.scale))
+    def limb(self, start: Point, end: Point, width: float, colour: Colour) -> None:
+        self.draw.line(self.points(start, end), colour, round(width * self.scale))
 
     def box(self, left: float, top: float, right: float, bottom: float, colour: Colour) -> None:
-        self.pen.rectangle(self.points((left, top), (right, bottom)), colour)
+        self.draw.rectangle(self.points((left, top), (right, bottom)), colour)
 
-    def trapezium(
-        self, top_half: float, top: float, bottom_half: float, bottom: float, colour: Colour
-    ) -> None:
-        corners = (-top_half, top), (top_half, top), (bottom_half, bottom), (-bottom_half, bottom)
-        self.pen.polygon(self.points(*corners), colour)
+    def trapezium(self, top_half: float, top: float, half: float, bottom: float, colour: Colour) -> None:
+        corners = self.points((-top_half, top), (top_half, top), (half, bottom), (-half, bottom))
+        self.draw.polygon(corners, colour)
+
+
+def _draw_person(
+    draw: ImageDraw.ImageDraw, person: Person, look: Look, camera: Camera, rng: np.random.Generator
+) -> None:
+    """From back to front."""
+    slack = 0.4 + camera.harshness
+    scale = 1.7 * (1 + 0.04 * slack * rng.normal())
+    pen = Pen(draw, scale, 48 + 3.5 * slack * rng.normal(), 100 - 50 * scale + 3 * slack * rng.normal())
+    angle = camera.angle + rng.normal(0, 0.7)
+    facing = np.cos(angle)
+    side = np.sin(angle)
+    from_behind = facing < -0.3
+    stride = rng.uniform(-1, 1) * (2 + 8 * abs(side))
+    build = person.build
+    half = build * (7 + 3.5 * abs(facing))  # half the torso's width
+    hip = 100 * (1 - person.leg_share)
+    is_coat = person.top.kind == "coat"
+    hem = hip + (13 if is_coat else 1)
+    has_backpack = look.bag and person.bag.kind == "backpack"
+    bag = person.bag.shade
+    back = -side * 5
+    skin = person.skin
+
+    # What is behind the body
+    if look.umbrella:
+        pen.limb((half, 2), (half + 2, 42), 1, (40, 40, 40))
+        draw.pieslice(pen.points((-19, -8), (25, 18)), 180, 360, person.umbrella.shade)
+    if has_backpack and not from_behind:
+        pen.box(back - half - 6, 12, back + half + 6, 44, bag)
+
+    # Legs
+    bottom = person.bottom
+    for sign in (-1, 1):
+        thigh = sign * half * 0.45
+        foot = sign * (4 * abs(facing) + stride)
+        knee = (thigh + foot) / 2, (hip + 96) / 2
+        pen.limb((thigh, hip), (foot, 96), 5 * build, skin)
+        if bottom.kind != "skirt":
+            pen.limb((thigh, hip), (foot, 96) if bottom.kind == "trousers" else knee, 8 * build, bottom.shade)
+        pen.box(foot - 4 + 2 * side, 94.5, foot + 4 + 2 * side, 100, person.shoes.shade)
+    flare, length = (1.35, 22) if bottom.kind == "skirt" else (0.9, 8)
+    pen.trapezium(0.9 * half, hip, flare * half, hip + length, bottom.shade)
+
+    # Torso
+    pen.trapezium(half, 17, half * (1.05 if is_coat else 0.92), hem, person.top.shade)
+    _draw_pattern(pen, person, 0.9 * half, hem)
+    if look.open_jacket:
+        if not from_behind:
+            zipper = side * half / 2
+            pen.box(zipper - 3.5, 17, zipper + 3.5, hip, person.shirt.shade)
+        # The shirt hangs out, so a caption names nothing that its image hides.
+        pen.box(-half, hem - 4, half, hem + 4, person.shirt.shade)
+
+    # Arms
+    sleeve = tuple(int(0.88 * value) for value in person.top.shade)
+    for sign in (-1, 1):
+        shoulder = np.array([sign * half * (0.6 + 0.45 * abs(facing)), 18])
+        hand = shoulder + np.array([sign * (2.5 - 0.5 * stride), 35])
+        cuff = shoulder + (0.4 if person.top.kind == "t-shirt" else 0.88) * (hand - shoulder)
+        pen.limb(shoulder, hand, 3.6 * build, skin)
+        pen.limb(shoulder, cuff, 5 * build, sleeve)
+
+    # The bag
+    if has_backpack and from_behind:
+        pen.box(back - 9, 14, back + 9, 40, bag)
+    elif has_backpack:
+        for x in (-0.6 * half, 0.6 * half):
+            pen.limb((x, 17), (x, 36), 2, bag)
+    elif look.bag:
+        x = np.copysign(half + 6, facing)
+        pen.limb((0.7 * x, 18), (x, 56), 1, bag)
+        pen.box(x - 7, 54, x + 7, 72, bag)
+
+    # Head
+    hair = person.hair
+    turn = 2 * side
+    if hair.kind == "long":
+        pen.box(-7 - turn, 4, 7 - turn, 27 if from_behind else 20, hair.shade)
+    if hair.kind != "long" or not from_behind:
+        pen.limb((0, 12), (0, 18), 4.5, skin)
+    draw.ellipse(pen.points((-6, 0), (6, 13)), hair.shade)
+    if not from_behind:
+        draw.ellipse(pen.points((-4.6 + turn, 4), (4.6 + turn, 15)), skin)
+        for x in (-2, 2):
+            eye = x + 1.4 * turn
+            pen.box(eye - 0.4, 8, eye + 0.4, 8.8, (50, 40, 40))
+
+
+def _draw_pattern(pen: Pen, person: Person, half: float, hem: float) -> None:
+    shade = person.pattern_shade
+    gap = 4.5 + 5 * person.pattern_size
+    downwards = np.arange(21, hem - 2, gap)
+    sideways = np.arange(-half + 2, half - 1, 0.8 * gap)
+    match person.pattern:
+        case "across":
+            for y in downwards:
+                pen.limb((-half, y), (half, y), gap / 3, shade)
+        case "down":
+            for x in sideways:
+                pen.limb((x, 19), (x, hem - 1), gap / 4, shade)
+        case "dots":
+            for x in sideways:
+                for y in downwards:
+                    pen.box(x - 1.2, y - 1.2, x + 1.2, y + 1.2, shade)
+        case "band":
+            y = 23 + 20 * person.pattern_size
+            pen.limb((-half, y), (half, y), 6, shade)

@@ -1,4 +1,4 @@
-"""Who a simulated person is, how they look in one picture, and how a caption describes that.
+"""Who a simulated person is, how they look in one image, and how a caption describes that.
 
 The paper's premise lives here: words can name only some of what lasts, and they also name what does not.
 """
@@ -56,7 +56,7 @@ class Person:
     pattern: str
     pattern_size: float
     pattern_shade: Colour
-    # Owned, but not in every picture
+    # Owned, but not in every image
     bag: Item
     umbrella: Item
     shirt: Item  # shows under an open jacket
@@ -64,7 +64,7 @@ class Person:
 
 @dataclass(frozen=True)
 class Look:
-    """What comes and goes between pictures of one person."""
+    """What comes and goes between images of one person."""
 
     bag: bool
     umbrella: bool
@@ -109,12 +109,12 @@ def invent_person(rng: np.random.Generator) -> Person:
 
 
 def in_shadows(person: Person, spread: float, rng: np.random.Generator) -> Person:
-    """As in one picture, where shadows and reflections shift each colour in a way that nothing gives away."""
-    items = {name: getattr(person, name) for name in ("hair", "top", "bottom", "shoes")}
-    shifted = {
-        name: Item(item.kind, item.colour, shaded(rng, item.shade, spread)) for name, item in items.items()
-    }
-    return replace(person, skin=shaded(rng, person.skin, spread), **shifted)  # type: ignore[arg-type]
+    """As in one image, where shadows and reflections shift each colour in a way that nothing gives away."""
+    shifted = {}
+    for name in ("hair", "top", "bottom", "shoes"):
+        item = getattr(person, name)
+        shifted[name] = replace(item, shade=shaded(rng, item.shade, spread))
+    return replace(person, skin=shaded(rng, person.skin, spread), **shifted)
 
 
 def invent_look(person: Person, habit: np.ndarray, change: float, rng: np.random.Generator) -> Look:
@@ -129,7 +129,7 @@ PASSING = ["bag", "umbrella", "open jacket"]
 
 
 def traits(person: Person, look: Look) -> dict[str, str]:
-    """The truth about one picture, whatever its captions say."""
+    """The truth about one image, whatever its captions say."""
     return {
         "top": person.top.kind,
         "top colour": person.top.colour,
@@ -181,9 +181,10 @@ def describe(person: Person, look: Look, detail: float, rng: np.random.Generator
     clothes = [phrase(person.top)]
     if look.open_jacket and mentioned():
         clothes[0] += f" {one_of('open over', 'worn open with')} {phrase(person.shirt)}"
-    clothes += [
-        phrase(item) for item, salient in ((person.bottom, True), (person.shoes, False)) if mentioned(salient)
-    ]
+    if mentioned(salient=True):
+        clothes.append(phrase(person.bottom))
+    if mentioned():
+        clothes.append(phrase(person.shoes))
     if rng.random() < 0.3:
         rng.shuffle(clothes)
     things = ((person.bag, look.bag), (person.umbrella, look.umbrella))

@@ -1,0 +1,56 @@
+"""Keeps what was read of a data set, since opening millions of images takes hours."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from filelock import FileLock
+from pyarrow import parquet
+
+from unireid.data.reading import Reading
+from unireid.data.table import CAPTIONS
+from unireid.utils.digests import digest, source_digest
+from unireid.utils.files import atomic_write
+
+CODE = source_digest("data/*.py")
+
+
+def cached(name: str, reader: Callable[[], Reading], recipe: list, folder: Path) -> Reading:
+    """`reader()`, which depends on `recipe` and on files, with its images inspected."""
+    key = digest(ascii([recipe, source_digest("data/images.py")]))
+    file = folder / f"index-{name}-{key}.parquet"
+    with FileLock(folder / f".{name}.lock"):
+        known = None
+        with suppress(OSError, pa.ArrowException):  # It is absent or damaged.
+            stored = _load(file)
+            if stored.code == CODE and stored.is_current():
+                return stored
+            known = stored.table
+        reading = reader().inspect(name, known)
+        _save(reading, file)
+        return reading
+
+
+def _save(reading: Reading, file: Path) -> None:
+    notes: dict = dict(vars(reading), root=None, code=CODE)
+    table = notes.pop("table")
+    if table["path"].dtype == object:  # Some are not Unicode.
+        table = table.assign(path=table["path"].map(os.fsencode))
+    with atomic_write(file) as draft, draft.open("wb") as content:
+        parquet.write_table(pa.table(table).replace_schema_metadata({"notes": json.dumps(notes)}), content)
+
+
+def _load(file: Path) -> Reading:
+    with file.open("rb") as content:
+        stored = parquet.read_table(content)
+    types = {pa.int64(): pd.Int64Dtype(), stored["captions"].type: CAPTIONS}
+    table = stored.to_pandas(types_mapper=types.get).astype({"state": "int64"})
+    if table["path"].dtype == object:
+        table["path"] = pd.Series(map(os.fsdecode, table["path"]), dtype=object)
+    reading = Reading(file)
+    vars(reading).update(json.loads(stored.schema.metadata[b"notes"]), table=table)
+    return reading

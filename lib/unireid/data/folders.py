@@ -1,0 +1,101 @@
+"""Folders with no listing: [SPLIT/]PERSON/image, or [SPLIT/]image with names such as Market-1501's."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unireid.data.reading import JUNK, SPLIT_NAMES, SPLITS, Reading, Row, label
+from unireid.data.table import as_unicode
+from unireid.utils.errors import UserError
+
+MARKET_NAME = re.compile(r"(?i)(?P<identity>-1|\d+)_c(?P<camera>\d+)[_s.]")
+CAMERA_NAME = re.compile(r"(?i)cam(era)?([ _-]?\d+|[ _-][a-z])")
+SPARE_FOLDERS = ("gt_bbox", "combine")  # In Market-1501 and CUHK-SYSU, these repeat every split's people.
+LAYOUTS = "Lay it out as PERSON/image or SPLIT/PERSON/image, or list the images in a CSV."
+
+
+class File(NamedTuple):
+    path: Path
+    split: str | None
+    folders: list[str]  # below the split's
+    fields: Any  # of its name, if that is like Market-1501's
+
+
+def read_folders(reading: Reading) -> Reading:
+    """What most files are like decides, so that a stray one changes nothing."""
+    files = list(_files(reading))
+    splits = {file.split for file in files} - {None}
+    named = [file for file in files if file.fields]
+    nested = [file for file in files if file.folders]
+    has_names = len(named) > len(files) / 2
+    has_folders = len(nested) > len(files) / 2 and len({file.folders[0] for file in nested}) > 1
+    if not (has_names or has_folders):
+        cause = "".join(f" Left out {case}." for case in reading.left_out[:1])
+        raise UserError(f"{reading.root} has no folder for each of two or more people.{cause} {LAYOUTS}")
+
+    usable = []
+    for file in files:
+        if (has_names and not file.fields) or (has_folders and not file.folders):
+            reading.leave_out(file.path, "its name or folder does not show a person as the others' do")
+        elif not (has_names and file.fields["identity"] == JUNK):
+            usable.append(file)
+    if lost := splits - {file.split for file in usable}:
+        raise UserError(f"In {reading.root}, the {lost.pop()} images are in no person's folder. {LAYOUTS}")
+
+    level = "SPLIT/" if splits else ""
+    return reading.fill(
+        _by_folder(usable, has_names) if has_folders else map(_by_name, usable),
+        name=level + ("PERSON/image" if has_folders else "PERSON_cCAMERA_image"),
+        people="the folders' names" if has_folders else "the number that starts each name",
+        cameras="the number after _c in each name",
+        splits="the top folders",
+    )
+
+
+def _by_name(file: File) -> Row:
+    return Row(str(file.path), str(int(file.fields["identity"])), file.fields["camera"], file.split)
+
+
+def _by_folder(files: list[File], has_names: bool) -> Iterator[Row]:
+    example = max(files, key=lambda file: len(file.folders)).path
+    if not _same_groups((file.folders[0], file.folders[-1]) for file in files):
+        raise UserError(f"It is not clear which folder of {example} is the person. {LAYOUTS}")
+    if all(CAMERA_NAME.fullmatch(file.folders[0]) for file in files):
+        raise UserError(f"Folders such as that of {example} are cameras, not people. {LAYOUTS}")
+    if has_names and not _same_groups((file.folders[0], _by_name(file).identity) for file in files):
+        raise UserError(
+            f"The folders give other people than names such as {example} do. Take the images out of the "
+            "folders if the names are right, or else list them in a CSV."
+        )
+    for file in files:
+        camera = file.fields["camera"] if has_names else None
+        yield Row(str(file.path), label(as_unicode(file.folders[0])), camera, file.split)
+
+
+def _files(reading: Reading) -> Iterator[File]:
+    names = list(reading.images_in(reading.root))
+    tops = {name.split("/")[0] for name in names if "/" in name}
+    splits = {top for top in tops if top.lower() in SPLIT_NAMES}
+    others = tops - {*splits, *SPARE_FOLDERS}
+    if splits and others:
+        raise UserError(
+            f"In {reading.root}, is {min(others)} a person or a split? It stands beside {min(splits)}. "
+            f"Either all top folders are splits ({', '.join(SPLITS)}) or none is. Rename or move one."
+        )
+    for name in names:
+        path = reading.root / name
+        *folders, _ = name.split("/")
+        fields = MARKET_NAME.match(path.name)
+        if not splits:
+            yield File(path, None, folders, fields)
+        elif not folders:
+            reading.leave_out(path, "it is in no split's folder")
+        elif folders[0] in splits:
+            yield File(path, SPLIT_NAMES[folders[0].lower()], folders[1:], fields)
+
+
+def _same_groups(labels: Iterable[tuple]) -> bool:
+    """Whether two ways to label the images put the same ones together."""
+    pairs = set(labels)
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
