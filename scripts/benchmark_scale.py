@@ -112,7 +112,7 @@ def _measure(name: str, root: Path, has_files: bool = False) -> dict[str, float]
 
     loader = Loader(batches)
     loader.workers = WORKERS
-    for _ in loader("__getitem__", [(0, step) for step in range(STEPS)], CPU):
+    for _ in loader([(0, step) for step in range(STEPS)], CPU):
         pass
     own = max(child.memory_full_info().uss for child in psutil.Process().children())
     return result | {"a worker's own memory, GiB": own / 2**30}

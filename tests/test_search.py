@@ -80,7 +80,7 @@ def test_the_command_gives_a_table_json_and_a_sheet(model, photos, tmp_path, cap
     assert figure.get_suptitle() == HOSTILE
 
 
-@pytest.mark.parametrize("step", ["embed_pictures", "flush", "write_json"])
+@pytest.mark.parametrize("step", ["_embed_folder", "flush", "write_json"])
 def test_an_interruption_leaves_the_earlier_index_whole(index, model, photos, monkeypatch, step):
     def interrupted(*_):
         raise KeyboardInterrupt
@@ -137,7 +137,7 @@ def test_a_long_text_is_said_to_be_cut(index):
         ("search index --text coat --sheet sheet.txt", ".png file"),
         ("search model --text coat", "holds no index"),
         ("index model nowhere --out new", "not a folder"),
-        ("index model model --out new", "holds no pictures"),
+        ("index model model --out new", "holds no images"),
         ("index index . --out new", "holds no model"),
         ("index model . --out index/index.json", "is a file"),
     ],

@@ -1,77 +1,84 @@
-"""A model on a benchmark: its scores, and what it costs to serve."""
+"""A model on a benchmark: its embeddings, their scores, and what it costs to serve."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
+from tqdm import tqdm
 
 from unireid.data.benchmarks import Benchmark
 from unireid.data.images import read_image
-from unireid.metrics import METRICS, Scores
+from unireid.data.loader import read_ahead
 from unireid.models.model import ReidModel, whole
 from unireid.utils.devices import best_seconds
 
 
-def score(model: ReidModel, benchmark: Benchmark, by_head: bool = True) -> dict[str, Any]:
+def embed(model: ReidModel, benchmarks: Sequence[Benchmark], quiet: bool = True) -> Iterable[tuple]:
+    """The query rows and the gallery rows of benchmarks of different tasks. Each image is encoded once."""
+    paths = pd.Index(
+        pd.concat(side["path"] for each in benchmarks for side in (each.gallery, each.query))
+    ).unique()
+    progress = tqdm(paths, "embedding", unit="image", delay=5, disable=quiet)
+    images = read_ahead(partial(read_image, size=model.spec.image.size), progress, model.device)
+    by_task = model.embed_pixels(images, [each.task for each in benchmarks])
+    for each in benchmarks:
+        rows = by_task[each.task]
+        if each.task == "i2i":
+            query = rows[paths.get_indexer(each.query["path"])]
+        else:
+            query = model.embed_texts(each.query["caption"])
+        yield query, torch.from_numpy(rows[paths.get_indexer(each.gallery["path"])]).to(model.device)
+
+
+def score(model: ReidModel, benchmark: Benchmark, by_head: bool = True) -> dict:
     """The metrics of the fused embedding and of each head, and each person's mean AP."""
-    query, gallery = benchmark.query, benchmark.gallery
-    gallery_rows = torch.from_numpy(model.embed_images(gallery["path"], benchmark.task)).to(model.device)
-    details: dict[str, Any] = {}
-    if benchmark.task == "i2i":
-        query_rows: Any = gallery_rows if query is gallery else model.embed_images(query["path"])
-    else:
-        query_rows = model.embed_texts(query["caption"])
-        details["captions_cut"] = model.text_tower.tokenizer.share_cut(query["caption"].tolist())
-        details["heads"] = {
-            head: _metrics(benchmark.evaluate(query_rows[:, columns], gallery_rows[:, columns]))
+    [(query, gallery)] = embed(model, [benchmark])
+    scores = benchmark.evaluate(query, gallery)
+    aps = pd.Series(scores.ap, index=benchmark.query["person"]).dropna()
+    people = aps.groupby(level=0).agg(ap="mean", queries="size").reset_index()
+    found: dict = scores.metrics | {"skipped": scores.skipped, "people": people.to_dict("list")}
+    if benchmark.task == "t2i":
+        found["captions_cut"] = model.text_tower.tokenizer.share_cut(benchmark.query["caption"].tolist())
+        found["heads"] = {
+            head: benchmark.evaluate(query[:, columns], gallery[:, columns]).metrics
             for head, columns in model.head_columns().items()
             if by_head
         }
-    scores = benchmark.evaluate(query_rows, gallery_rows)
-    aps = pd.Series(scores.ap, index=query["person"]).dropna()
-    people = aps.groupby(level=0).agg(ap="mean", queries="size").reset_index()
-    return _metrics(scores) | details | {"skipped": scores.skipped, "people": people.to_dict("list")}
+    return found
 
 
 def serving_costs(systems: Mapping[str, Sequence[ReidModel]], paths: Iterable[str]) -> pd.DataFrame:
     """To index a gallery. In each system the first model answers photo queries, and the last text queries."""
-    paths, models = list(paths), [model for system in systems.values() for model in system]
+    paths = list(paths)
+    models = [model for system in systems.values() for model in system]
     images = {model: [read_image(path, model.spec.image.size) for path in paths] for model in models}
-    works = {name: partial(_stored_vectors, system, images) for name, system in systems.items()}
+
+    def stored_numbers(system: Sequence[ReidModel]) -> int:
+        *others, last = system
+        vectors = [model.embed_pixels(images[model], ["i2i"]) for model in others]
+        # Without a projection or a branch, the vector for text queries starts with the photo vector.
+        needs_both = not others and (last.spec.heads.shared_dim or last.branch)
+        vectors.append(last.embed_pixels(images[last], ["i2i", "t2i"] if needs_both else ["t2i"]))
+        return sum(rows.shape[1] for by_task in vectors for rows in by_task.values())
+
+    works = {name: partial(stored_numbers, system) for name, system in systems.items()}
     with whole(models):
         seconds = pd.Series(best_seconds(works, 5, models[0].device))
-        numbers = {name: work().shape[1] for name, work in works.items()}
-    rows = {
-        name: {
-            "image encoders": len(system),
-            "their parameters, millions": _millions(
-                part for each in system for part in (each.image, each.branch)
-            ),
-            "all parameters, millions": _millions([system[-1], *(each.image for each in system[:-1])]),
-            "numbers stored per picture": numbers[name],
-            "time to embed, %": 100 * seconds[name] / seconds.iloc[0],
-        }
-        for name, system in systems.items()
-    }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("system")
-
-
-def _stored_vectors(system: Sequence[ReidModel], images: Mapping[ReidModel, list[np.ndarray]]) -> np.ndarray:
-    first, last = system[0], system[-1]
-    if len(system) > 1:
-        rows = first.embed_pixels(images[first], ["i2i"]) | last.embed_pixels(images[last], ["t2i"])
-    else:  # Without a projection or a branch, the vector for text queries starts with the photo vector.
-        is_apart = last.spec.heads.shared_dim or last.branch
-        rows = last.embed_pixels(images[last], ["i2i", "t2i"] if is_apart else ["t2i"])
-    return np.concatenate(list(rows.values()), axis=1)
-
-
-def _metrics(scores: Scores) -> dict[str, Any]:
-    return {metric: getattr(scores, metric) for metric in METRICS}
+        rows = [
+            {
+                "image encoders": len(system),
+                "their parameters, millions": _millions(
+                    part for each in system for part in (each.image, each.branch)
+                ),
+                "all parameters, millions": _millions([system[-1], *(each.image for each in system[:-1])]),
+                "numbers stored per picture": stored_numbers(system),
+                "time to embed, %": 100 * seconds[name] / seconds.iloc[0],
+            }
+            for name, system in systems.items()
+        ]
+    return pd.DataFrame(rows, list(systems)).rename_axis("system")
 
 
 def _millions(modules: Iterable[nn.Module | None]) -> float:

@@ -1,6 +1,6 @@
-"""Ranking scores under the official photo (I2I) and text (T2I) protocols."""
+"""Ranking scores under the official photo (I2I) and text (T2I) protocols: pure functions of arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from unireid.reranking import Reranking
+from unireid.reranking import Reranking, cosine_blocks
 from unireid.utils.devices import full_precision
 from unireid.utils.errors import UserError
 
@@ -32,6 +32,10 @@ class Scores:
     skipped: int
     ap: np.ndarray = field(repr=False, compare=False)
 
+    @property
+    def metrics(self) -> dict:
+        return {name: getattr(self, name) for name in METRICS}
+
 
 def evaluate(
     query: Any,
@@ -50,134 +54,123 @@ def evaluate(
     A query left without a match is skipped and counted. Ties go against the match.
     `rerank` ranks by k-reciprocal re-ranking instead, which also looks at the other queries.
     """
-    query, gallery = _unit_rows(query, "query"), _unit_rows(gallery, "gallery")
-    matches, own = _matches(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras)
-    first, ap, inp = np.full((3, len(query)), np.nan)
-    count_ranks = _ranks_on_device if gallery.is_cuda else _ranks_on_host
-    with full_precision(gallery.device):
-        reranked = Reranking(query, gallery) if rerank else None
-        for part, similarity in _cosines(query, gallery, chunk):
-            similarity = reranked(similarity, part.start) if reranked else similarity
-            for i, ranks in enumerate(count_ranks(similarity, matches[part], own[part]), part.start):
-                if len(ranks):
-                    precision = np.arange(1, len(ranks) + 1) / ranks
-                    first[i], ap[i], inp[i] = ranks[0], precision.mean(), precision[-1]
+    labels = query_ids, gallery_ids, query_cameras, gallery_cameras
+    by_query = []
+    for similarity, matches, own in _compared(query, gallery, *labels, chunk=chunk, rerank=rerank):
+        count_ranks = _ranks_on_device if similarity.is_cuda else _ranks_on_host
+        for ranks in count_ranks(similarity, matches, own):
+            precision = np.arange(1, len(ranks) + 1) / ranks
+            by_query.append([ranks[0], precision.mean(), precision[-1]] if len(ranks) else [np.nan] * 3)
 
+    first, ap, inp = np.transpose(by_query)
     scored = ~np.isnan(ap)
     if not scored.any():
         rule = "" if query_cameras is None else " from another camera"
         raise UserError(f"No query has a match{rule} in the gallery, so there is nothing to score.")
-    rank1, rank5, rank10, mean_ap, mean_inp = (
-        100 * float(values[scored].mean()) for values in (first <= 1, first <= 5, first <= 10, ap, inp)
-    )
-    return Scores(rank1, rank5, rank10, mean_ap, mean_inp, int((~scored).sum()), 100 * ap)
+    means: Any = (100 * float(each[scored].mean()) for each in (first <= 1, first <= 5, first <= 10, ap, inp))
+    return Scores(*means, skipped=int(sum(~scored)), ap=100 * ap)  # type: ignore[misc]
 
 
-def threshold(query: Any, gallery: Any, *labels: Any, false_matches: float = 1.0) -> tuple[float, float]:
-    """The lowest cosine that only so many percent of the pairs of different people reach, in steps of 1e-4.
+def threshold(*arguments: Any) -> tuple[float, float]:
+    """The lowest cosine that only 1% of the pairs of different people reach, in steps of 1e-4.
 
-    Also gives the percentage of the right pairs that reach it. `labels` are those that `evaluate` takes.
+    Also gives the percentage of the right pairs that reach it. The arguments are those of `evaluate`.
     """
-    query, gallery = _unit_rows(query, "query"), _unit_rows(gallery, "gallery")
-    matches, own = _matches(query, gallery, *labels)
-    right, wrong = np.zeros((2, 2 * STEPS + 2), np.int64)
-    with full_precision(gallery.device):
-        for part, cosines in _cosines(query, gallery, 128):
-            steps = cosines.clamp_(-1, 1).add_(1).mul_(STEPS).int().cpu().numpy()
-            wrong += np.bincount(steps.ravel(), minlength=len(wrong))
-            for row, found, same_person in zip(steps, matches[part], own[part], strict=True):
-                np.add.at(right, row[found], 1)
-                np.subtract.at(wrong, row[same_person], 1)
-    step = int(np.argmax(wrong[::-1].cumsum()[::-1] <= wrong.sum() * false_matches / 100))
+    right, wrong = np.zeros((2, 2 * STEPS + 2), int)
+    for cosines, matches, own in _compared(*arguments):
+        steps = cosines.clamp_(-1, 1).add_(1).mul_(STEPS).int().numpy(force=True)
+        wrong += np.bincount(steps.ravel(), minlength=len(wrong))
+        for row, found, same_person in zip(steps, matches, own, strict=True):
+            np.add.at(right, row[found], 1)
+            np.subtract.at(wrong, row[same_person], 1)
+    step = int(np.argmax(wrong[::-1].cumsum()[::-1] <= wrong.sum() / 100))
     return (step - STEPS) / STEPS, 100 * float(right[step:].sum() / max(right.sum(), 1))
 
 
-def _matches(
-    query: Tensor,
-    gallery: Tensor,
+def _compared(
+    query: Any,
+    gallery: Any,
     query_ids: Any,
     gallery_ids: Any,
     query_cameras: Any = None,
     gallery_cameras: Any = None,
-) -> tuple[Rows, Rows]:
-    """For each query, the gallery rows that count as its matches, and all rows of its person."""
+    chunk: int = 128,
+    rerank: bool = False,
+) -> Iterator[tuple[Tensor, Rows, Rows]]:
+    """For each block of queries: its similarities, the rows that match each, and all rows of its person."""
+    gallery = _unit_rows(gallery, "gallery")
+    query = _unit_rows(query, "query").to(gallery)
     if query.shape[1] != gallery.shape[1]:
         raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
-    if (query_cameras is None) != (gallery_cameras is None):
-        raise UserError("Give cameras for both the queries and the gallery, or for neither.")
-    query_ids, gallery_ids = _codes(query_ids, gallery_ids, len(query), len(gallery), "ids")
-    by_person = np.argsort(gallery_ids, kind="stable")
-    starts, ends = (np.searchsorted(gallery_ids[by_person], query_ids, side) for side in ("left", "right"))
-    own = [by_person[start:end] for start, end in zip(starts, ends, strict=True)]
-    if query_cameras is None:
-        return own, own
-    seen_from, cameras = _codes(query_cameras, gallery_cameras, len(query), len(gallery), "cameras")
-    return [rows[cameras[rows] != camera] for rows, camera in zip(own, seen_from, strict=True)], own
+    sizes = len(query), len(gallery)
+    query_ids, gallery_ids = _codes(query_ids, gallery_ids, sizes, "ids")
+    has_cameras = query_cameras is not None or gallery_cameras is not None
+    if has_cameras:
+        query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")
+    with full_precision(gallery.device):
+        reranked = Reranking(query, gallery) if rerank else None
+        for start, cosines in cosine_blocks(query, gallery, chunk):
+            own = [np.flatnonzero(gallery_ids == person) for person in query_ids[start : start + chunk]]
+            matches = own
+            if has_cameras:
+                matches = [
+                    rows[gallery_cameras[rows] != query_cameras[i]] for i, rows in enumerate(own, start)
+                ]
+            yield reranked(cosines, start) if reranked else cosines, matches, own
 
 
-def _cosines(query: Tensor, gallery: Tensor, chunk: int) -> Iterator[tuple[slice, Tensor]]:
-    """So many queries at a time. Each block takes the memory of the last."""
-    block = gallery.new_empty(min(chunk, len(query)), len(gallery))
-    for start in range(0, len(query), chunk):
-        part = slice(start, start + chunk)
-        yield part, torch.mm(query[part].to(gallery), gallery.T, out=block[: len(query[part])])
-
-
-def _ranks_on_host(block: Tensor, matches: Rows, own: Rows) -> Iterator[np.ndarray]:
+def _ranks_on_host(block: Tensor, matches: Rows, own: Rows) -> Iterable[np.ndarray]:
     """On as many threads as the product had. numpy's sort lets the others run."""
-    rows, threads = list(zip(block.cpu().numpy(), matches, own, strict=True)), torch.get_num_threads()
-    share = -(-len(rows) // threads)
-    with ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(
-            lambda start: [_ranks(*row) for row in rows[start : start + share]], range(0, len(rows), share)
+    similarity = block.numpy(force=True)
+    shares = np.array_split(range(len(block)), torch.get_num_threads())
+    with ThreadPoolExecutor(len(shares)) as pool:
+        return chain(
+            *pool.map(lambda share: [_ranks(similarity[i], matches[i], own[i]) for i in share], shares)
         )
-        return chain(*parts)
 
 
 def _ranks(similarity: np.ndarray, found: np.ndarray, same_person: np.ndarray) -> np.ndarray:
     """A match's rank is a count of the items above it, so only those above the worst match are sorted."""
     best_first = np.sort(similarity[found])[::-1]
     similarity[same_person] = -np.inf
-    is_rival = similarity >= best_first.min(initial=np.inf)
-    # Where most are rivals, picking them out costs more than sorting all.
-    rivals = similarity if np.count_nonzero(is_rival) > len(similarity) / 2 else similarity.compress(is_rival)
-    rivals.sort()
-    return len(rivals) - np.searchsorted(rivals, best_first) + np.arange(1, len(found) + 1)
+    is_above = similarity >= best_first.min(initial=np.inf)
+    # Where most are above, picking them out costs more than sorting all.
+    above = similarity if np.count_nonzero(is_above) > len(similarity) / 2 else similarity.compress(is_above)
+    above.sort()
+    return len(above) - above.searchsorted(best_first) + np.arange(len(found)) + 1
 
 
-def _ranks_on_device(block: Tensor, matches: Rows, own: Rows) -> Iterator[np.ndarray]:
+def _ranks_on_device(block: Tensor, matches: Rows, own: Rows) -> Iterable[np.ndarray]:
     """The same count for all rows at once, by a sort, which a GPU does fast. Only the ranks leave it."""
 
-    def marked(columns: Rows) -> tuple[Tensor, Tensor]:
-        rows = np.arange(len(block)).repeat([len(each) for each in columns])
-        return torch.tensor(rows).to(block.device), torch.tensor(np.concatenate(columns)).to(block.device)
+    def marked(columns: Rows) -> tuple:
+        return np.arange(len(block)).repeat(list(map(len, columns))), np.concatenate(columns)
 
     places = [np.arange(len(each)) for each in matches]
-    levels = block.new_full((len(block), max(map(len, matches)) + 1), -torch.inf)
+    levels = block.new_full((len(block), max(map(len, matches)) + 1), -np.inf)
     levels[marked(places)] = block[marked(matches)]
-    block[marked(own)] = -torch.inf
-    ahead = block.shape[1] - torch.searchsorted(block.sort().values, levels.sort(descending=True).values)
-    for counts, place in zip(ahead.cpu().numpy(), places, strict=True):
-        yield counts[: len(place)] + place + 1
+    block[marked(own)] = -np.inf
+    above = block.shape[1] - torch.searchsorted(block.sort().values, levels.sort(descending=True).values)
+    return [counts[place] + place + 1 for counts, place in zip(above.numpy(force=True), places, strict=True)]
 
 
 def _unit_rows(embeddings: Any, name: str) -> Tensor:
     if not torch.is_tensor(embeddings):
         embeddings = torch.from_numpy(np.require(embeddings, requirements=["C", "W"]))
-    rows = embeddings.detach()
-    if rows.ndim != 2 or not rows.numel():
+    if embeddings.ndim != 2 or not embeddings.numel():
         raise UserError(
-            f"The {name} embeddings must be a non-empty matrix, not of shape {tuple(rows.shape)}."
+            f"The {name} embeddings must be a non-empty matrix, not of shape {(*embeddings.shape,)}."
         )
-    if broken := sum(int((~part.isfinite().all(dim=1)).sum()) for part in rows.split(4096)):
+    rows = normalize(embeddings.detach().to(torch.promote_types(embeddings.dtype, torch.float32)))
+    if broken := rows.sum(dim=1).isnan().sum():
         raise UserError(f"{broken} of the {name} embeddings are not finite (NaN or infinite).")
-    return normalize(rows.to(torch.promote_types(rows.dtype, torch.float32)), dim=1)
+    return rows
 
 
-def _codes(query: Any, gallery: Any, queries: int, items: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _codes(query: Any, gallery: Any, sizes: tuple, name: str) -> list[np.ndarray]:
     """Labels of any kind as integers that both sides share."""
     sides = [np.asarray(side.cpu() if torch.is_tensor(side) else side) for side in (query, gallery)]
-    if [side.shape for side in sides] != [(queries,), (items,)]:
-        raise UserError(f"Expected {name} for {queries} queries and {items} gallery items, one each.")
-    codes = np.unique(np.concatenate(sides), return_inverse=True)[1].astype(np.int32)
-    return codes[:queries], codes[queries:]
+    if [side.shape for side in sides] != [(size,) for size in sizes]:
+        raise UserError(f"Expected {name} for {sizes[0]} queries and {sizes[1]} gallery items, one each.")
+    _, codes = np.unique(np.concatenate(sides), return_inverse=True)
+    return np.split(codes.astype(np.int32), sizes[:1])

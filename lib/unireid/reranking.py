@@ -4,30 +4,31 @@ Two images are more likely to show one person if each is among the other's neare
 encoded by such neighbours, and the Jaccard distance of two encodings is mixed into their usual distance.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array, diags_array
 from torch import Tensor
 
-K1, K2, LAMBDA = (
-    20,
-    6,
-    0.3,
-)  # neighbours that encode an image, neighbours averaged, the usual distance's share
+K1 = 20  # neighbours that encode an image
+K2 = 6  # neighbours whose encodings are averaged
+LAMBDA = 0.3  # the usual distance's share
 BLOCK = 2**24  # numbers that are held at one time
 
 
 class Reranking:
     def __init__(self, query: Tensor, gallery: Tensor) -> None:
         """The rows have length 1, so a squared distance is 2 - 2 cosine."""
-        rows = torch.cat([query.to(gallery), gallery])
+        rows = torch.cat([query, gallery])
         nearest, self.farthest = _neighbours(rows)
         members = _expanded(_reciprocal(nearest), _reciprocal(nearest[:, : round(K1 / 2) + 1]))
         owner, member = members.nonzero()
         weights = np.exp(-(2 - 2 * _cosines(rows, owner, member)) / self.farthest[owner])
         encodings = _summing_to_1(csr_array((weights, (owner, member)), members.shape))
         encodings = _summing_to_1(_adjacency(nearest[:, :K2])) @ encodings  # the local query expansion
-        self.queries, self.holders = encodings[: len(query)], encodings[len(query) :].T.tocsr()
+        self.queries = encodings[: len(query)]
+        self.holders = encodings[len(query) :].T.tocsr()
 
     def __call__(self, cosines: Tensor, start: int) -> Tensor:
         """For the queries from `start` on, the final distances, negated so that higher is nearer."""
@@ -37,22 +38,27 @@ class Reranking:
             holders = self.holders[self.queries.indices[own]]  # Only they have anything in common with it.
             least = np.minimum(holders.data, self.queries.data[own].repeat(np.diff(holders.indptr)))
             common = np.bincount(holders.indices, least, len(distance))
-            distance[:] = LAMBDA * distance / self.farthest[query] + (1 - LAMBDA) * (
-                1 - common / (2 - common)
-            )
+            jaccard = 1 - common / (2 - common)
+            distance[:] = LAMBDA * distance / self.farthest[query] + (1 - LAMBDA) * jaccard
         return torch.from_numpy(-final).to(cosines.device)
+
+
+def cosine_blocks(query: Tensor, gallery: Tensor, size: int) -> Iterator[tuple[int, Tensor]]:
+    """So many queries at a time, after the number of the first. Each block takes the memory of the last."""
+    block = gallery.new_empty(min(size, len(query)), len(gallery))
+    for number, rows in enumerate(query.split(size)):
+        yield number * size, torch.mm(rows, gallery.T, out=block[: len(rows)])
 
 
 def _neighbours(rows: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """For each row, its nearest ones, itself among them, and its squared distance from the farthest."""
-    size, count = max(BLOCK // len(rows), 1), min(K1 + 1, len(rows))
-    nearest, least = rows.new_empty((len(rows), count), dtype=torch.long), rows.new_empty(len(rows))
-    block = rows.new_empty(min(size, len(rows)), len(rows))
-    for start in range(0, len(rows), size):
-        part = slice(start, start + size)
-        cosines = torch.mm(rows[part], rows.T, out=block[: len(rows[part])])
-        nearest[part], least[part] = cosines.topk(count).indices, cosines.amin(dim=1)
-    return nearest.cpu().numpy(), (2 - 2 * least).clamp(min=1e-12).cpu().numpy()
+    nearest = np.empty((len(rows), min(K1 + 1, len(rows))), int)
+    least = np.empty(len(rows), np.float32)
+    for start, cosines in cosine_blocks(rows, rows, max(BLOCK // len(rows), 1)):
+        part = slice(start, start + len(cosines))
+        nearest[part] = cosines.topk(nearest.shape[1]).indices.numpy(force=True)
+        least[part] = cosines.amin(dim=1).numpy(force=True)
+    return nearest, (2 - 2 * least).clip(min=1e-12)
 
 
 def _adjacency(nearest: np.ndarray) -> csr_array:
@@ -61,7 +67,8 @@ def _adjacency(nearest: np.ndarray) -> csr_array:
 
 
 def _reciprocal(nearest: np.ndarray) -> csr_array:
-    return (adjacency := _adjacency(nearest)) * adjacency.T
+    adjacency = _adjacency(nearest)
+    return adjacency * adjacency.T
 
 
 def _expanded(reciprocal: csr_array, closer: csr_array) -> csr_array:
@@ -72,11 +79,11 @@ def _expanded(reciprocal: csr_array, closer: csr_array) -> csr_array:
 
 
 def _cosines(rows: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    parts = (torch.from_numpy(side).long().split(1024) for side in (first, second))
     cosines = rows.new_empty(len(first))
-    for place, one, other in zip(cosines.split(1024), *parts, strict=True):
-        place[:] = (rows[one] * rows[other]).sum(dim=1)
-    return cosines.cpu().numpy()
+    for start in range(0, len(first), 1024):
+        part = slice(start, start + 1024)
+        cosines[part] = torch.linalg.vecdot(rows[first[part]], rows[second[part]])
+    return cosines.numpy(force=True)
 
 
 def _summing_to_1(matrix: csr_array) -> csr_array:
