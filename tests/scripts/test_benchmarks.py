@@ -1,7 +1,6 @@
 from importlib import import_module
 
 import pytest
-import torch
 
 from tests.helpers import ROOT
 from tests.processes import FORKED, forks
@@ -31,7 +30,7 @@ def test_the_explorers_benchmark_runs(script, monkeypatch):
 
 @forks
 def test_the_benchmark_of_large_sets_runs(script, monkeypatch):
-    monkeypatch.setattr(torch.multiprocessing, "get_context", lambda _: FORKED)  # for the loader's worker
+    monkeypatch.setattr("unireid.data.loader.WORKERS", FORKED)
     monkeypatch.setattr(scale := script("scale"), "WORKERS", 1)
     monkeypatch.setattr(scale, "STEPS", 2)
     assert scale.measure(tiny=True).notna().all(axis=None)

@@ -69,7 +69,7 @@ def test_a_typed_caption_and_a_sent_photo_rank_as_their_points_do(controls):
     controls._ask(content)
     assert "trained on simulated people" in controls.results.value
     controls._ask(b"no picture")
-    assert "Cannot read the picture" in controls.results.value
+    assert "Cannot read the image" in controls.results.value
 
 
 def test_a_selection_is_linked_and_outlasts_a_change_of_model(controls):

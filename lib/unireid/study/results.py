@@ -15,6 +15,7 @@ import torch
 
 from unireid.data import retext
 from unireid.data.manifests import manifests
+from unireid.data.table import fingerprint
 from unireid.study import scorecard
 from unireid.study.planning import Plan, plain_name
 from unireid.study.profiles import load_profile
@@ -132,7 +133,7 @@ def mark_stale(workspace: Workspace, plans: Mapping[str, Plan], running: str | N
         then = dict(pair.partition("=")[::2] for pair in row["inputs"].split())
         is_set_alike, plan = then.pop("--set", "") == shared["--set"], plans.get(row["notebook"])
         datasets = [name for name in then if name not in shared and workspace.data.holds(name)]
-        now = shared | {name: workspace.data.fingerprint(name) for name in datasets}
+        now = shared | {name: fingerprint(workspace.data.table(name)) for name in datasets}
         if not then or any(now.get(name, value) != value for name, value in then.items()):
             return True
         if plan and is_set_alike and row["arm"] in plan.arms:
@@ -225,7 +226,7 @@ def _data_of(run: Run, workspace: Workspace) -> dict[str, str]:
     """The benchmarks count for every run, since they say who is held out."""
     roles = workspace.profile.data
     names = {*roles.i2i, *roles.t2i, *(name for stage in stages(run.arm) for name in stage.datasets)}
-    return {name: workspace.data.fingerprint(name) for name in sorted(names)}
+    return {name: fingerprint(workspace.data.table(name)) for name in sorted(names)}
 
 
 def _sources(pair: tuple[Source, Source], seed: int, arms: Collection[str]) -> dict[str, list[str]]:

@@ -84,7 +84,7 @@ class DynaMixObjective(Stage1Objective):
         """On the host and in half precision, because there may be millions."""
         embeddings, done = torch.empty(len(rows), self.model.image.dim, dtype=torch.half), 0
         with evaluating(self.model.image):
-            for _, block in self.momentum_pass(rows, "side_images.clean"):
+            for _, block in self.momentum_pass(rows, lambda batches, part: batches.side_images.clean(part)):
                 embeddings[done : done + len(block)] = block
                 done += len(block)
         return embeddings

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from operator import getitem
 from typing import Any, Self
 
 import pandas as pd
 from torch import Tensor
 
 from unireid.data.catalog import Catalog
-from unireid.data.loader import Batch
+from unireid.data.loader import Batch, Make
 from unireid.models.model import ReidModel
 from unireid.training.arms import Joint, Stage1
 from unireid.training.batches import PairBatches, Stage1Batches
@@ -106,8 +107,8 @@ class Rehearsal(Stage2Objective):
             raise UserError("Rehearsal needs a stage 2 that starts from a stage 1, with frozen=False.")
         return self.arm.start
 
-    def load(self, keys: Iterable[Any], method: str = "__getitem__") -> Iterator[Batch]:
-        pairs = super().load(keys := list(keys), method)
+    def load(self, keys: Iterable[Any], make: Make = getitem) -> Iterator[Batch]:
+        pairs = super().load(keys := list(keys), make)
         if not self.training:  # the noise pass
             return pairs
         both = zip(pairs, self.identity.load(keys), strict=True)

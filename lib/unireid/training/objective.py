@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from operator import getitem
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.amp import GradScaler
 
 from unireid.data.catalog import Catalog
-from unireid.data.loader import Batch, Loader
+from unireid.data.loader import Batch, Loader, Make
 from unireid.models.model import ReidModel
 from unireid.models.towers import ImageTower
 from unireid.training.arms import Stage1, Stage2
@@ -87,6 +88,6 @@ class Objective(nn.Module):
     def loaders(self) -> list[Loader]:
         return [part.loader for part in self.modules() if isinstance(part, Objective)]
 
-    def load(self, keys: Iterable[Any], method: str = "__getitem__") -> Iterator[Batch]:
-        """What that method of `batches` gives for each key, on the model's device."""
-        return self.loader(method, keys, self.model.device)
+    def load(self, keys: Iterable[Any], make: Make = getitem) -> Iterator[Batch]:
+        """What `make` takes from `batches` for each key, on the model's device."""
+        return self.loader(keys, self.model.device, make)

@@ -13,7 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from unireid.data.augment import PAD
 from unireid.data.catalog import Catalog
-from unireid.data.loader import Batch
+from unireid.data.loader import Batch, Make
 from unireid.data.sampling import a_few_of_each
 from unireid.losses import identity
 from unireid.models.heads import PatchDecoder
@@ -67,7 +67,9 @@ class Stage1Objective(Objective):
         if epoch == 0 or not arm.centroid_update:
             rows = a_few_of_each(centroid_of, arm.centroid_pictures, rng_for(arm.seed, CENTROIDS, epoch))
             self.centroids.clear()
-            for block, embeddings in self.momentum_pass(rows, "images.clean"):
+            for block, embeddings in self.momentum_pass(
+                rows, lambda batches, part: batches.images.clean(part)
+            ):
                 self.centroids.add(block, embeddings)
         return {}
 
@@ -138,9 +140,9 @@ class Stage1Objective(Objective):
             self.centroids.move(*self.latest, self.arm.centroid_update)
 
     @torch.no_grad()
-    def momentum_pass(self, rows: np.ndarray, method: str) -> Iterator[tuple[Tensor, Tensor]]:
+    def momentum_pass(self, rows: np.ndarray, make: Make) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of these rows, each with the momentum encoder's embeddings of its clean pictures."""
-        for batch in self.load(in_batches(rows, PASS_BATCH * world_size()), method):
+        for batch in self.load(in_batches(rows, PASS_BATCH * world_size()), make):
             yield batch["rows"], self.embed(self.model.image, (batch["clean"], batch["rows"]))[0]
 
 
