@@ -83,11 +83,7 @@ def benchmark_of(
     """Of these rows. For validation, each is both a query and in the gallery."""
     query = gallery = table
     if task == "t2i":
-        query = (
-            table.assign(caption=table["captions"])
-            .explode("caption", ignore_index=True)
-            .dropna(subset="caption")
-        )
+        query = caption_queries(table)
     elif split == "test":
         query, gallery = photo_tables(table)
     if task == "i2i" and table["camera"].hasnans:
@@ -107,3 +103,8 @@ def unanswerable(query: pd.DataFrame, gallery: pd.DataFrame) -> np.ndarray:
     seen = gallery["viewpoint"].groupby(gallery["identity"]).agg(frozenset).to_dict()
     views = zip(query["identity"], query["viewpoint"], strict=True)
     return np.array([seen.get(identity, set()) <= {view} for identity, view in views], dtype=bool)
+
+
+def caption_queries(table: pd.DataFrame) -> pd.DataFrame:
+    exploded = table.assign(caption=table["captions"]).explode("caption", ignore_index=True)
+    return exploded.dropna(subset="caption")
