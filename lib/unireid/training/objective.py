@@ -100,4 +100,4 @@ class Objective(nn.Module):
 
     def load(self, keys: Iterable, make: Callable = getitem) -> Iterator[Batch]:
         """What `make` takes from `batches` for each key, on the model's device."""
-        return self.loader("__getitem__" if make is getitem else make.__name__, keys, self.model.device)
+        return self.loader(keys, self.model.device, make)
