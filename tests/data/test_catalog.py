@@ -7,7 +7,7 @@ from tests.helpers import put_pictures
 from unireid import UserError
 from unireid.data import datasets, table
 from unireid.study import TARGET
-from unireid.study.scores import SAW_TARGET
+from unireid.study.collect import SAW_TARGET
 
 
 @pytest.mark.slow

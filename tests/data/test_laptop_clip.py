@@ -10,7 +10,7 @@ from tests.helpers import CLIP, put_captions, put_pictures
 from unireid import UserError
 from unireid.cli import main
 from unireid.data import market_attributes
-from unireid.study import Claim, conflict, tables
+from unireid.study import Claim
 
 MARKET = "Market-1501-v15.09.15"
 # The manifests' subset has Market's 1, 4-6, 10, 12, 15 and 18, and CUHK01's 5, 10, 14 and 17-19.
@@ -143,15 +143,3 @@ def test_only_what_read_the_made_captions_is_marked(opened):
     )
     study.judge(results, Claim(id="4.1", claim="It is better", task="i2i", better="ours", worse="rde"))
     assert "†" in study.verdict("4.1").row["note"]
-
-    origins = tables.by_origin(results.people).loc["ours", "cuhk_pedes"]
-    assert origins["people"].to_dict() == {"cuhk01": 1, "market1501": 2}
-    assert np.average(origins["mAP"], weights=origins["people"]) == pytest.approx(
-        results.averages.loc["ours", "t2i"], abs=1e-3
-    )
-
-    transfer = conflict.by_cameras(study.train(arms["ours"].but(frozen=False)), study.data)
-    assert (
-        transfer.index.tolist() == ["market1501", "cuhk03_np", "cuhk01"]
-        and round(transfer.iloc[0, -1]) == 100
-    )

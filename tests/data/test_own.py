@@ -10,7 +10,6 @@ from tests.helpers import profile_for, put_pictures, saved_csv
 from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.own import OwnSet
-from unireid.study import tables
 
 
 @pytest.mark.slow
@@ -43,7 +42,7 @@ def test_without_cameras_a_query_finds_every_picture_but_itself(shop, open_study
     pictures = study.data.rows("shop", "test")
     rows, who = model.embed_images(pictures["path"]), pictures["identity"].to_numpy()
     nearest = (rows @ rows.T - 9 * np.eye(len(rows))).argmax(axis=1)
-    assert tables.every_metric(results)["R1"].item() == pytest.approx(
+    assert results.scores.query("metric == 'rank1'")["value"].item() == pytest.approx(
         100 * (who[nearest] == who).mean(), abs=1e-3
     )
 

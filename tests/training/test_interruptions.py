@@ -7,7 +7,7 @@ import torch
 
 from tests.helpers import KINDS, arm_of, same_weights, smoke_study
 from tests.processes import forks, status_of
-from unireid.study import runs
+from unireid.study import cache
 from unireid.training import loop, progress
 from unireid.training.loop import train
 
@@ -47,7 +47,7 @@ def be_killed_while_saving(out):
             os.truncate(draft, 1000)
             os.kill(os.getpid(), signal.SIGKILL)
 
-    progress.flush, runs.CHECKPOINT_SECONDS = flush, 0
+    progress.flush, cache.CHECKPOINT_SECONDS = flush, 0
     study = smoke_study(out)
     study.train(study.stage1())
 

@@ -8,9 +8,8 @@ import unireid
 from tests.helpers import CNN, VIT, golden, same_weights
 from unireid import UserError
 from unireid.data.images import read_images
-from unireid.evaluation import score
+from unireid.evaluation import score, serving_costs
 from unireid.search import build_index, open_index
-from unireid.study import serving_costs
 from unireid.study.profiles import load_profile
 from unireid.training.recipes import Stage2Recipe
 from unireid.training.stage2 import clean_pairs
