@@ -10,7 +10,6 @@ from tests.helpers import profile_for, put_pictures, saved_csv
 from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.own import OwnSet
-from unireid.study import tables
 
 
 @pytest.mark.slow
@@ -43,7 +42,7 @@ def test_without_cameras_a_query_finds_every_picture_but_itself(shop, open_study
     pictures = study.data.rows("shop", "test")
     rows, who = model.embed_images(pictures["path"]), pictures["identity"].to_numpy()
     nearest = (rows @ rows.T - 9 * np.eye(len(rows))).argmax(axis=1)
-    assert tables.every_metric(results)["R1"].item() == pytest.approx(
+    assert results.scores.query("metric == 'rank1'")["value"].item() == pytest.approx(
         100 * (who[nearest] == who).mean(), abs=1e-3
     )
 
@@ -61,11 +60,7 @@ def test_two_sets_on_the_same_pictures_must_agree_on_the_people(shop, open_study
 @pytest.mark.slow
 def test_a_drawn_split_keeps_people_whole_in_any_order_of_rows(people, seed, random):
     def split_of(identities):
-        table = pd.DataFrame(
-            {"identity": identities, "camera": None, "split": None, "captions": [[]] * len(identities)}
-        )
-        found = OwnSet(path="x", seed=seed).completed(table, "x", is_benchmark=True)
-        return set(zip(found["identity"], found["split"], strict=True))
+        return set(OwnSet(path="x", seed=seed).drawn(identities).items())
 
     found = split_of(2 * people)
     assert len(found) == len(people) and found == split_of(random.sample(people, len(people)))
