@@ -253,7 +253,7 @@ def test_a_composed_arm_has_its_own_encoder_for_each_task(trained_study, way):
     assert ranking.cosines == pytest.approx(pictures @ model.embed_texts(["a red coat"])[0], abs=1e-5)
 
 
-def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, two_stage, monkeypatch):
+def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, open_study, two_stage, monkeypatch):
     trained_study.run({"ours": two_stage.arm})
     described = str(two_stage.start.arm)
     assert list(saved_models(trained_study.runs, "09", None)) == ["ours", described]
@@ -261,7 +261,7 @@ def test_models_go_by_their_arms_and_stale_ones_say_so(trained_study, two_stage,
         trained_study.explore(None, "typo")
     for module in ("cache", "workspace"):
         monkeypatch.setattr(f"unireid.study.{module}.TRAINING_CODE", "edited")
-    assert [label[-8:] for label in saved_models(trained_study.runs, "09", None)] == [" (stale)"] * 2
+    assert [label[-8:] for label in saved_models(open_study().runs, "09", None)] == [" (stale)"] * 2
 
 
 def test_users_text_stays_text(hostile_study):
