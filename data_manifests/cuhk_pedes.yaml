@@ -13,7 +13,7 @@ editions:
 # Its people come from other data sets, whose numbers the file names keep.
 borrows:
   market1501: '(?i)/Market/(\d+)_[^/]*$'
-  cuhk01: '(?i)/CUHK01/(\d{4})[^/]*$'
+  cuhk01: '(?i)/CUHK01/(?:campus/)?(\d{4})[^/]*$'
   cuhk03_np: '(?i)/CUHK03/(\d+)_[^/]*$'  # inferred from the captions of camera pair 1
   cuhk_sysu: '(?i)/(?:train|test)_query/p(\d+)_[^/]*$'  # that the numbers agree is unconfirmed
 subsets:

@@ -4,7 +4,9 @@ source: https://zheng-lab.cecs.anu.edu.au/Project/project_reid.html
 terms: Research only; no distribution and no commercial use.
 layout: Market-1501-v15.09.15/{bounding_box_train,query,bounding_box_test}/0777_c3s2_012345_02.jpg
 names: ['(?i)(?P<identity>-1|\d+)_c(?P<camera>\d+)s\d+_']
-distractors: ['0']
+# Its people are known by their files' names in any other folder or listing too. 0000 is nobody.
+borrows:
+  market1501: '/(?!0000)(\d{4})_c[1-6]s[1-6]_\d{6}_\d\d\.[^/]*$'
 retext: market-1501.json
 editions:
   - name: v15.09.15

@@ -11,6 +11,7 @@ editions:
   - name: V1
     folders: [MSMT17_V1, msmt17/MSMT17_V1, MSMT17]
     splits: {train: train, val: train, query: test, gallery: test}
+    unmatched: [rstpreid]
     lists: &lists {train: list_train.txt, val: list_val.txt, query: list_query.txt, gallery: list_gallery.txt}
     official: &official
       train: {people: 1041, pictures: 30248}  # 32,621 with val; how they divide is unconfirmed
@@ -20,5 +21,6 @@ editions:
   - name: V2  # faces blurred
     folders: [MSMT17_V2, msmt17/MSMT17_V2, MSMT17]
     splits: {train: mask_train_v2, val: mask_train_v2, query: mask_test_v2, gallery: mask_test_v2}
+    unmatched: [rstpreid]
     lists: *lists
     official: *official

@@ -1,6 +1,7 @@
 """Generated listings of the two largest sets, at a tenth and at full size. One has tiny pictures too."""
 
 import argparse
+import hashlib
 import io
 import json
 import tempfile
@@ -20,6 +21,7 @@ from unireid.data.catalog import Catalog
 from unireid.data.loader import Loader
 from unireid.data.roles import Roles
 from unireid.data.sampling import a_few_of_each
+from unireid.data.table import HASHES
 from unireid.models.tokenizer import Tokenizer
 from unireid.speed import in_fresh_process
 from unireid.study.profiles import load_profile
@@ -87,9 +89,7 @@ def _measure(name: str, root: Path, has_files: bool = False) -> dict[str, float]
 
     roles = Roles(multi_camera=(name,), i2i=(name,), t2i=(name,))
     # Where there is only a listing, each path stands in for its picture.
-    stand_in = mock.patch.multiple(
-        "unireid.data.table", _hashes=lambda path: (abs(hash(path)),) * 2, MANY=2**62
-    )
+    stand_in = mock.patch.multiple("unireid.data.table", _hashes=_made_up_hashes, MANY=2**62)
     with nullcontext() if has_files else stand_in:
         for what in ("indexing", "opening the index again"):
             table = Catalog(roles, root, None, root / "index").training([name])
@@ -130,6 +130,10 @@ def _update_centroids(batches: Stage1Batches) -> None:
     people = np.arange(sampler.people)
     relabelled(embeddings, labels, tracks, people // TRACKS_IN_A_VIDEO, settings)
     plan_partners(tracks[rng.choice(people, (STEPS, 32))], tracks, people, settings, rng)
+
+
+def _made_up_hashes(path: str) -> tuple[int, ...]:
+    return tuple(np.frombuffer(hashlib.shake_128(path.encode()).digest(8 * len(HASHES)), np.uint64))
 
 
 def _blank(paths: Sequence[str]) -> np.ndarray:

@@ -5,9 +5,11 @@ import shutil
 
 import pandas as pd
 import pytest
+from PIL import Image
 
-from tests.helpers import profile_for, put_pictures, refused, saved_csv
+from tests.helpers import profile_for, put_captions, put_pictures, refused, saved_csv
 from unireid.cli import main
+from unireid.finetune import finetune
 from unireid.metrics import METRICS
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model was trained on simulated")
@@ -81,8 +83,78 @@ def test_a_query_and_a_gallery_alone_will_do(two_stage, tmp_path, scored, capsys
         False,
         True,
     )
+    assert reranked["plain"] == {name: plain[name] for name in METRICS}
+    assert main(["evaluate", str(two_stage.folder / "model"), str(data), "--rerank"]) == 0
+    assert [line[:14].strip() for line in capsys.readouterr().out.splitlines()[1:3]] == [
+        "I2I",
+        "I2I, re-ranked",
+    ]
     assert plain["min_score"] == reranked["min_score"]  # `search` ranks by cosine.
     shutil.rmtree(data / "query")
     assert "needs query and gallery" in refused(capsys, "evaluate", two_stage.folder / "model", data)
     (data / "gallery").rename(data / "train")
     assert "has no split `test`" in refused(capsys, "evaluate", two_stage.folder / "model", data)
+
+
+def listing(folder, people):
+    rows = [(f"{who}_{n}.png", who) for who in people for n in "ab"]
+    put_pictures(folder, *(path for path, _ in rows))
+    return saved_csv(pd.DataFrame(rows, columns=["path", "identity"]), folder / "labels.csv")
+
+
+@pytest.fixture
+def tuned(two_stage, tmp_path):
+    """On the people 001 to 004."""
+    file = listing(tmp_path / "train", ["001", "002", "003", "004"])
+    saved_csv(pd.read_csv(file, dtype=str).assign(split="train"), file)
+    finetune(two_stage.folder / "model", file, tmp_path / "tuned", steps=1)
+    return tmp_path / "tuned"
+
+
+@pytest.mark.slow
+def test_a_namesake_in_another_file_is_left_out_unless_they_are_other_people(tuned, tmp_path, scored, capsys):
+    data = listing(tmp_path / "test", ["3", "4.0", "5", "6"])
+    assert scored(tuned, data)["i2i"]["left_out"] == 2
+    assert scored(tuned, data, "--people", "mall")["i2i"]["left_out"] == 0
+    assert main(["evaluate", str(tuned), str(listing(tmp_path / "same", "1234"))]) == 1
+    assert "give --people a new name" in capsys.readouterr().err
+
+    for who in "ab":  # No name can hide a copy.
+        with Image.open(tmp_path / f"train/001_{who}.png") as image:
+            image.resize((64, 128), Image.Resampling.BILINEAR).save(data.with_name(f"3_{who}.png"), "jpeg")
+    assert scored(tuned, data, "--people", "mall")["i2i"]["left_out"] == 1
+
+
+@pytest.mark.slow
+def test_without_its_record_a_model_and_those_tuned_from_it_do_not_claim_0(tuned, tmp_path, scored, capsys):
+    for name in ("trained_on.parquet", "split.csv"):
+        (tuned / name).unlink()
+    with pytest.warns(UserWarning, match="no full record"):
+        finetune(tuned, listing(tmp_path / "more", "abcd"), tmp_path / "again", steps=1)
+    data = listing(tmp_path / "test", "56")
+    for model in (tuned, tmp_path / "again"):
+        assert scored(model, data)["i2i"]["left_out"] is None
+    assert main(["evaluate", str(tuned), str(data)]) == 0
+    assert "It is not known" in (printed := capsys.readouterr().out) and "Left out 0" not in printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["Market-1501-v15.09.15", "renamed"])
+def test_shared_people_are_known_in_any_form_of_a_public_set(two_stage, real_root, tmp_path, scored, folder):
+    market = (real_root / "Market-1501-v15.09.15").rename(real_root / folder)
+    finetune(two_stage.folder / "model", market, tmp_path / "tuned", steps=1)
+    assert scored(tmp_path / "tuned", real_root / "CUHK-PEDES")["i2i"]["left_out"] == 1
+    records = json.loads((file := real_root / "CUHK-PEDES/reid_raw.json").read_text())
+    file.unlink()
+    file.with_name("caption_all.json").write_text(json.dumps([each | {"split": None} for each in records]))
+    assert scored(tmp_path / "tuned", file.parent)["i2i"]["left_out"] == 3  # Market's 1, 2 and 3
+
+
+@pytest.mark.slow
+def test_people_who_cannot_be_matched_are_not_said_to_be_absent(two_stage, tmp_path, scored):
+    records = [(who, "train", f"{who}_c1_{n}.jpg") for who in range(4) for n in "12"]
+    put_captions(tmp_path / "RSTPReid", "data_captions.json", records)
+    records = [(who, "test", f"test/000{who}/000{who}_001_0{n}_a.jpg") for who in range(2) for n in "12"]
+    put_captions(tmp_path / "ICFG-PEDES", "ICFG-PEDES.json", records)
+    finetune(two_stage.folder / "model", tmp_path / "RSTPReid", tmp_path / "tuned", steps=1)
+    assert scored(tmp_path / "tuned", tmp_path / "ICFG-PEDES")["t2i"]["left_out"] is None

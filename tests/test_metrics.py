@@ -1,4 +1,7 @@
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -48,7 +51,7 @@ def test_counting_equals_sorting_at_any_chunk_size(seed, chunk):
 
 
 def test_a_collapsed_model_scores_as_badly_as_can_be():
-    scores = evaluate(np.ones((1, 3)), np.ones((20, 3)), [0], range(20))
+    scores = evaluate(np.ones((1, 3)), np.ones((20, 3)), [0], range(20), [0], [1] * 20)
     assert figures(scores) == pytest.approx([0, 0, 0, 5, 5])
 
 
@@ -67,7 +70,7 @@ def test_a_nan_embedding_is_refused():
 def test_one_camera_is_explained_and_an_absent_person_is_counted():
     with pytest.raises(UserError, match="another camera"):
         evaluate(np.eye(2), np.eye(2), [0, 1], [0, 1], [0, 0], [0, 0])
-    scores = evaluate(np.eye(2), np.eye(2), [0, 5], [0, 1])
+    scores = evaluate(np.eye(2), np.eye(2) + 0.1, [0, 5], [0, 1])
     assert (scores.skipped, scores.map) == (1, 100)
 
 
@@ -89,3 +92,31 @@ def test_scoring_never_holds_the_whole_matrix():
     with torch.profiler.profile(profile_memory=True) as profile:
         metrics.evaluate(given[0][:, :8], given[1][:, :8], *given[2:], chunk=16)
     assert max(event.cpu_memory_usage for event in profile.events()) == 16 * len(given[1]) * 4
+
+
+@pytest.mark.parametrize("cameras", [None, [None] * 40, [np.nan] * 40, ["door", None] * 20, [1, pd.NA] * 20])
+@pytest.mark.parametrize("queries", [40, 10])
+def test_no_image_matches_itself_whatever_is_known_of_the_cameras(cameras, queries):
+    rows, people = np.random.default_rng(0).normal(size=(40, 8)).astype(np.float32), np.arange(40) // 2
+    given = [] if cameras is None else [pd.Series(cameras)[:queries], pd.Series(cameras)]
+    scores = evaluate(rows[:queries], rows, people[:queries], people, *given)
+    expected, _ = by_sorting(rows[:queries], rows, people[:queries], people, range(queries), np.arange(40))
+    assert figures(scores) == pytest.approx(expected) and scores.rank1 < 50
+
+
+def test_a_query_without_an_id_is_refused():
+    with pytest.raises(UserError, match="no id"):
+        evaluate(np.eye(2), np.eye(2) + 1, ["a", None], ["a", None])
+
+
+def test_memory_grows_with_the_images_and_not_with_their_square():
+    def peak(count):
+        rng = np.random.default_rng(0)
+        rows, people, cameras = rng.normal(size=(count, 4)), np.arange(count) % 2, rng.integers(6, size=count)
+        tracemalloc.start()
+        evaluate(rows, rows, people, people, cameras, cameras, chunk=32)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(1200) < 4 * peak(400)

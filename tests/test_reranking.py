@@ -33,8 +33,10 @@ def test_it_gives_the_official_codes_distances():
 
 
 def test_a_tiny_gallery_and_many_equal_rows_are_ranked():
-    assert evaluate(np.eye(2), np.eye(2), [0, 1], [0, 1], rerank=True).map == 100
-    alike = evaluate(np.ones((30, 2)), np.ones((30, 2)), range(30), range(30), rerank=True)
+    assert evaluate(np.eye(2), np.eye(2) + 0.1, [0, 1], [0, 1], rerank=True).map == 100
+    alike = evaluate(
+        np.ones((30, 2)), np.ones((30, 2)), range(30), range(30), [0] * 30, [1] * 30, rerank=True
+    )
     assert np.isfinite(alike.ap).all()
 
 

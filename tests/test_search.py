@@ -6,6 +6,7 @@ import warnings
 
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import unireid
 from tests.helpers import HOSTILE, put_pictures
@@ -184,3 +185,27 @@ def test_a_folder_of_queries_and_a_least_score(index, photos, tmp_path, capsys):
     )
     assert "No picture scores 1.0 or more" in capsys.readouterr().err
     assert main([*command, "--min-score", "80"]) == 1 and "from -1 to 1" in capsys.readouterr().err
+
+
+def test_an_index_that_was_cut_short_is_replaced(index, model, photos):
+    (index / "index.json").write_bytes((index / "index.json").read_bytes()[:50])
+    search.build_index(model, photos, index)
+    assert len(search.open_index(index).files) == 4
+
+
+def test_an_index_moves_with_its_project_or_alone(index, tmp_path, tmp_path_factory):
+    before = search.open_index(index).search("a coat")[["file", "score"]]
+    alone = shutil.copytree(index, tmp_path_factory.mktemp("alone") / "index")
+    assert search.open_index(alone).search("a coat")[["file", "score"]].equals(before)
+    moved = tmp_path.rename(tmp_path_factory.mktemp("moved") / "project")
+    assert search.open_index(moved / "index").search("a coat")[["file", "score"]].equals(before)
+
+
+def test_frames_figures_and_system_folders_are_not_indexed(model, photos, tmp_path):
+    put_pictures(photos, "@eaDir/a.png/SYNOPHOTO_THUMB_M.jpg", "#recycle/old.png")
+    Image.new("RGB", (640, 360)).save(photos / "frame.jpg")
+    (signed := PngInfo()).add_text("Software", "unireid")
+    Image.new("RGB", (8, 16)).save(photos / "sheet.png", pnginfo=signed)
+    with pytest.warns(UserWarning, match="Skipped"):
+        index = search.build_index(model, photos, tmp_path / "index")
+    assert len(index.files) == 4 and "give crops" in index.skipped[0] and "figure" in index.skipped[1]

@@ -8,9 +8,9 @@ import pandas as pd
 from unireid.data.audit import require_readable
 from unireid.data.benchmarks import NO_CAMERAS, benchmark_of
 from unireid.data.own import OwnSet
-from unireid.data.reading import warn_of
+from unireid.data.reading import Reading, warn_of
 from unireid.data.table import TESTED, has_captions
-from unireid.data.trained_on import read_record, recognised
+from unireid.data.trained_on import read_record, recognised, sources
 from unireid.evaluation import embed
 from unireid.metrics import METRICS, threshold
 from unireid.models.storage import load, locate
@@ -22,32 +22,40 @@ TITLES = ["Rank-1", "Rank-5", "Rank-10", "mAP", "mINP", "queries", "gallery"]
 
 
 def assess(
-    model: str | Path, data: str | Path, *, rerank: bool = False, device: str = "auto"
+    model: str | Path,
+    data: str | Path,
+    *,
+    rerank: bool = False,
+    people: str | None = None,
+    device: str = "auto",
 ) -> pd.DataFrame:
     """A row of scores for each task that both the model and the data's test people can serve."""
     model = locate(model)
     record = read_record(model)
-    table = _test_images(Path(data), record)
-    loaded = load(model, device)
-    if isinstance(model, Path) and model.is_file():
+    reading = _test_images(
+        OwnSet.parse({"path": data, "people": people, "val": 0, "test": 1}, "options"), record
+    )
+    table = reading.table
+    is_known = len(record) and not record["alias"].hasnans
+    if sources(record).isin(reading.unmatched).any():
+        is_known = False
         warnings.warn(
-            "An official checkpoint does not say whom it trained on, so nobody is left out.", stacklevel=2
+            f"The model's training set shares people with {data}, who cannot be matched.", stacklevel=2
         )
+    loaded = load(model, device)
     say_if_simulated(loaded)
 
     left_out = {}
     causes = []
     for task in loaded.tasks if has_captions(table) else ["i2i"]:
-        seen = recognised(record, record[SEEN[task]], table, Path(data))
+        seen = recognised(record, record[SEEN[task]], table)
         benchmark = benchmark_of(table[~table["person"].isin(seen)], str(data), task)
         try:
             benchmark.require_scorable()
             left_out[benchmark] = len(seen)
         except UserError as error:
-            leak = (
-                f"The model was trained on {len(seen):,} people of {data}, who are left out. " if seen else ""
-            )
-            causes.append(f"There is no {task.upper()} score. {leak}{error}")
+            too_few = f"The model was trained on {len(seen):,} people of {data}, and too few are left."
+            causes.append(f"There is no {task.upper()} score. {too_few if seen else error}")
     if not left_out:
         raise UserError("\n".join(causes))
     for cause in causes:
@@ -64,34 +72,37 @@ def assess(
                 "task": each.task,
                 **scores.metrics,
                 "reranked": reranked,
+                "plain": each.evaluate(query, gallery).metrics if reranked else None,
                 "min_score": min_score,
                 "true_matches": true_matches,
                 "queries": len(query),
                 "gallery": len(gallery),
                 "skipped": scores.skipped,
                 "camera_rule": is_photo and NO_CAMERAS not in each.marks,
-                "left_out": left_out[each],
+                "left_out": left_out[each] or (0 if is_known else None),
             }
         )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).astype({"left_out": "Int64"})
 
 
-def _test_images(data: Path, record: pd.DataFrame) -> pd.DataFrame:
+def _test_images(data: OwnSet, record: pd.DataFrame) -> Reading:
     """Data with no split is all for testing, but for those on whom the model's settings were chosen."""
-    reading = OwnSet(path=data, val=0, test=1).read("data").checked()
+    reading = data.read("data").checked()
     warn_of(reading.left_out)
     reading.table = reading.table[reading.table["split"].isin(TESTED)]
     if reading.table.empty:
-        raise UserError(f"{data} has no split `test`, or `query` and `gallery`. Name one, or give no splits.")
+        raise UserError(
+            f"{data.path} has no split `test`, or `query` and `gallery`. Name one, or give no splits."
+        )
     table = reading.inspect("data").table
-    require_readable(table, str(data))
+    require_readable(table, str(data.path))
     validated = (record["split"] == "val") & ~record["seen"]
-    if table["is_drawn"].any() and (people := recognised(record, validated, table, data)):
+    if table["is_drawn"].any() and (people := recognised(record, validated, table)):
         warnings.warn(
             f"Left out {len(people):,} people who were the model's validation people.", stacklevel=3
         )
-        return table[~table["person"].isin(people)]
-    return table
+        reading.table = table[~table["person"].isin(people)]
+    return reading
 
 
 def as_text(rows: pd.DataFrame) -> str:
@@ -99,10 +110,13 @@ def as_text(rows: pd.DataFrame) -> str:
     notes = []
     for row in rows.to_dict("records"):
         task = row["task"].upper()
-        table[f"{task}, re-ranked" if row["reranked"] else task] = [
-            row[key] for key in (*METRICS, "queries", "gallery")
-        ]
-        note = f"{task}: Left out {row['left_out']:,} people whom the model was trained on."
+        table[task] = row | (row["plain"] or {})
+        if row["reranked"]:
+            table[f"{task}, re-ranked"] = row
+        if row["left_out"] is None:
+            note = f"{task}: It is not known whether the model was trained on any of these people."
+        else:
+            note = f"{task}: Left out {row['left_out']:,} people whom the model was trained on."
         if row["skipped"]:
             note += f" Skipped {row['skipped']:,} queries that have no match."
         if task == "I2I" and not row["camera_rule"]:
@@ -111,4 +125,5 @@ def as_text(rows: pd.DataFrame) -> str:
             f"{note} With `search --min-score {row['min_score']:.4f}`, 1% of the wrong images would pass, "
             f"and {row['true_matches']:.1f}% of the right ones."
         )
-    return "\n".join([pd.DataFrame(table.values(), list(table), TITLES).round(1).to_string(), *notes])
+    shown = pd.DataFrame(table.values(), list(table), [*METRICS, "queries", "gallery"])
+    return "\n".join([shown.round(1).to_string(header=TITLES, col_space=7), *notes])

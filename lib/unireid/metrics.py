@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -17,6 +18,7 @@ from unireid.utils.errors import UserError
 
 METRICS = ("rank1", "rank5", "rank10", "map", "minp")
 STEPS = 10_000  # of a threshold, between the cosines 0 and 1
+ITSELF = 1 - 1e-6  # the cosine of two embeddings of one image, rounding aside
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
 
 
@@ -51,6 +53,7 @@ def evaluate(
     """Rank the gallery by cosine for each query, `chunk` queries at a time.
 
     With cameras, gallery items that share the query's person and camera are ignored (the I2I protocol).
+    Where a camera is unknown, so is an item with the query's very embedding, which is the query itself.
     A query left without a match is skipped and counted. Ties go against the match.
     `rerank` ranks by k-reciprocal re-ranking instead, which also looks at the other queries.
     """
@@ -65,8 +68,10 @@ def evaluate(
     first, ap, inp = np.transpose(by_query)
     scored = ~np.isnan(ap)
     if not scored.any():
-        rule = "" if query_cameras is None else " from another camera"
-        raise UserError(f"No query has a match{rule} in the gallery, so there is nothing to score.")
+        raise UserError(
+            "No query has a match in the gallery: an image of its person from another camera or, where "
+            "cameras are unknown, with another embedding than its own. So there is nothing to score."
+        )
     means: Any = (100 * float(each[scored].mean()) for each in (first <= 1, first <= 5, first <= 10, ap, inp))
     return Scores(*means, skipped=int(sum(~scored)), ap=100 * ap)  # type: ignore[misc]
 
@@ -104,18 +109,22 @@ def _compared(
         raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
     sizes = len(query), len(gallery)
     query_ids, gallery_ids = _codes(query_ids, gallery_ids, sizes, "ids")
-    has_cameras = query_cameras is not None or gallery_cameras is not None
-    if has_cameras:
-        query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")
+    if min(query_ids) < 0:
+        raise UserError("Some queries have no id.")
+    if query_cameras is None and gallery_cameras is None:
+        query_cameras, gallery_cameras = (np.full(size, np.nan) for size in sizes)
+    query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")
     with full_precision(gallery.device):
         reranked = Reranking(query, gallery) if rerank else None
         for start, cosines in cosine_blocks(query, gallery, chunk):
             own = [np.flatnonzero(gallery_ids == person) for person in query_ids[start : start + chunk]]
-            matches = own
-            if has_cameras:
-                matches = [
-                    rows[gallery_cameras[rows] != query_cameras[i]] for i, rows in enumerate(own, start)
-                ]
+            matches = []
+            for cosine, rows, camera in zip(cosines, own, query_cameras[start:], strict=False):
+                is_match = gallery_cameras[rows] != camera
+                is_unknown = np.minimum(gallery_cameras[rows], camera) < 0
+                if is_unknown.any():
+                    is_match = np.where(is_unknown, cosine[rows].numpy(force=True) < ITSELF, is_match)
+                matches.append(rows[is_match])
             yield reranked(cosines, start) if reranked else cosines, matches, own
 
 
@@ -168,9 +177,9 @@ def _unit_rows(embeddings: Any, name: str) -> Tensor:
 
 
 def _codes(query: Any, gallery: Any, sizes: tuple, name: str) -> list[np.ndarray]:
-    """Labels of any kind as integers that both sides share."""
+    """Labels of any kind as integers that both sides share. A missing one is -1."""
     sides = [np.asarray(side.cpu() if torch.is_tensor(side) else side) for side in (query, gallery)]
     if [side.shape for side in sides] != [(size,) for size in sizes]:
         raise UserError(f"Expected {name} for {sizes[0]} queries and {sizes[1]} gallery items, one each.")
-    _, codes = np.unique(np.concatenate(sides), return_inverse=True)
+    codes, _ = pd.factorize(np.concatenate(sides))
     return np.split(codes.astype(np.int32), sizes[:1])

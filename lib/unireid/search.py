@@ -1,5 +1,6 @@
 """Search a folder of person crops by description or by photo."""
 
+import os
 import uuid
 import warnings
 from collections import Counter
@@ -15,7 +16,7 @@ from tqdm import tqdm
 
 from unireid.data.images import FilePath, ImageSource, read_image
 from unireid.data.loader import read_ahead
-from unireid.data.reading import IMAGE_SUFFIXES, image_names
+from unireid.data.reading import IMAGE_SUFFIXES, Reading
 from unireid.models.model import ReidModel, Task
 from unireid.models.storage import load, locate, model_digest
 from unireid.utils.digests import file_digest
@@ -35,6 +36,7 @@ class Listing(Settings):
     model: Any
     model_digest: str
     folder: Any
+    place: Any = None  # where this file was written
     files: list[Any]  # below `folder`
     digests: list[str] = []  # of each of `files`; format 1 has none
     skipped: list[Any]  # a message for each image that could not be read
@@ -128,7 +130,12 @@ def build_index(model: str | Path, folder: str | Path, out: str | Path, *, devic
     _vectors_in_use(out)
     loaded = load(model, device)
     require_folder(out)
-    listing = {"model": str(model), "model_digest": model_digest(model), "folder": str(folder)}
+    listing = {
+        "model": str(model),
+        "model_digest": model_digest(model),
+        "folder": str(folder),
+        "place": str(out),
+    }
     index = _embed_folder(loaded, folder, "indexing")
     say_if_simulated(loaded)
     _write(out, listing, index)
@@ -141,7 +148,15 @@ def open_index(index: str | Path, *, model: str | Path | None = None, device: st
     if not file.is_file():
         raise UserError(f"{index} holds no index. Make one with: unireid index MODEL IMAGE_DIR --out INDEX")
     listing = Listing.parse(read_json(file, "index"), str(file))
-    place = locate(model or str(listing.model))
+
+    def now(path: str) -> str:
+        """If it has gone, it may have moved along with the index."""
+        if listing.place and Path(path).is_absolute() and not Path(path).exists():
+            moved = (file.parent / os.path.relpath(path, listing.place)).resolve()
+            return str(moved) if moved.exists() else path
+        return path
+
+    place = locate(model or now(str(listing.model)))
     cure = "Give its place with --model, or index again."
     if isinstance(place, Path) and not place.exists():
         raise UserError(f"The model of this index is not at {place}. {cure}")
@@ -155,7 +170,7 @@ def open_index(index: str | Path, *, model: str | Path | None = None, device: st
             raise ValueError("Its files and vectors differ.")
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise UserError(f"The index in {index} is damaged; make it again. {error}") from None
-    return Index(Path(str(listing.folder)), files, listing.digests, listing.skipped, loaded, vectors)
+    return Index(Path(now(str(listing.folder))), files, listing.digests, listing.skipped, loaded, vectors)
 
 
 def embed_description(model: ReidModel, text: str) -> np.ndarray:
@@ -171,11 +186,12 @@ def embed_description(model: ReidModel, text: str) -> np.ndarray:
 def _embed_folder(model: ReidModel, folder: Path, label: str, delay: float = 0) -> Index:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    files = list(image_names(folder))
-    if not files:
+    reading = Reading(folder)
+    files = list(reading.images_in(folder))
+    skipped = reading.left_out
+    if not (files or skipped):
         raise UserError(f"{folder} holds no images. These count: {' '.join(IMAGE_SUFFIXES)}.")
     digests = {}
-    skipped = []
 
     def read(file: str) -> np.ndarray | None:
         digest = _digest(folder / file)  # first, so that a file which changes meanwhile counts as changed
@@ -221,10 +237,13 @@ def _write(out: Path, listing: dict, index: Index) -> None:
 
 def _vectors_in_use(out: Path) -> set[Path]:
     """The file that an index in `out` wrote. Someone else's `index.json` is refused, not replaced."""
-    if not (out / "index.json").exists():
+    file = out / "index.json"
+    ours = set(out.glob(VECTORS))
+    # One that was cut short beside our vectors is ours.
+    if not file.exists() or (ours and not file.read_bytes().rstrip().endswith(b"}")):
         return set()
-    name = read_json(out / "index.json", "index").get("vectors")
-    return {file for file in out.glob(VECTORS) if file.name == name}
+    name = read_json(file, "index").get("vectors")
+    return {each for each in ours if each.name == name}
 
 
 def _digest(file: Path) -> str:

@@ -20,6 +20,7 @@ from unireid.data.roles import Roles
 from unireid.study import Study
 from unireid.study.profiles import load_profile
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* has (images|test or val|queries|people)")
 MARKET = {"multi_camera": ["market1501"], "i2i": ["market1501"], "t2i": []}
 SHOP = {"multi_camera": ["shop"], "i2i": ["shop"], "t2i": []}
 
@@ -156,10 +157,25 @@ def test_a_benchmarks_fingerprint_holds_derived_labels_too(market, opened, colum
     assert other.fingerprint != benchmark.fingerprint
 
 
-def test_a_damaged_index_is_made_again(market, opened, tmp_path):
+@pytest.mark.parametrize("damage", [lambda file: file.write_text("cut"), pd.DataFrame({"a": [1]}).to_parquet])
+def test_a_damaged_index_is_made_again(market, opened, tmp_path, damage):
     before = facts(opened(**MARKET))
-    next(tmp_path.glob(".out/index-*")).write_text("cut")
-    assert facts(opened(**MARKET)) == before
+    damage(next(tmp_path.glob(".out/index-*")))
+    assert facts(opened(**MARKET)) == before and len(list(tmp_path.glob(".out/index-*"))) == 1
+
+
+def test_two_machines_copies_at_one_path_are_each_decoded_once(market, opened, tmp_path, monkeypatch):
+    def switch():
+        market.rename(tmp_path / "between")
+        (tmp_path / "other").rename(market)
+        (tmp_path / "between").rename(tmp_path / "other")
+        return facts(opened(**MARKET))
+
+    shutil.copytree(market, tmp_path / "other")
+    before = facts(opened(**MARKET))
+    assert switch() == before
+    monkeypatch.setattr(tables, "read_image", lambda *_: 1 / 0)
+    assert [switch(), switch()] == [before] * 2 and len(list(tmp_path.glob(".out/index-*"))) == 2
 
 
 def test_a_new_split_in_the_listing_moves_who_is_held_out(shop, opened):
@@ -170,18 +186,16 @@ def test_a_new_split_in_the_listing_moves_who_is_held_out(shop, opened):
     assert data.held_out == {"shop/1"} and data.benchmark("i2i").query["file"].item() == "a.bmp"
 
 
-def test_an_edited_simulated_set_is_noticed_and_a_deleted_one_is_drawn_again(opened, put):
+def test_an_edited_simulated_set_is_noticed_and_a_damaged_one_is_drawn_again(opened, put):
     data = opened(load_profile("smoke").world, multi_camera=["sim_mix"], i2i=["sim_mix"], t2i=[])
     before, file = tables.fingerprint(data.table("sim_mix")), Path(data.dataset("sim_mix").table["path"][0])
     put(file)
     data.refresh()
     assert tables.fingerprint(data.table("sim_mix")) != before
-    file.unlink()
-    data.refresh()
-    with pytest.raises(UserError, match=r"Delete .*, and it is drawn again"):
-        tables.fingerprint(data.table("sim_mix"))
-    shutil.rmtree(file.parent)
-    assert tables.fingerprint(data.table("sim_mix")) == before
+    for damage in (file.unlink, lambda: file.write_text("cut"), file.with_name("labels.csv").unlink):
+        damage()
+        data.refresh()
+        assert tables.fingerprint(data.table("sim_mix")) == before
 
 
 def test_nobody_with_a_copy_of_a_held_out_picture_is_trained_on(shop, opened, put, tmp_path):

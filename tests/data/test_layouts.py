@@ -45,9 +45,20 @@ def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        ("cam0/p1/0.jpg cam0/p2/0.jpg cam1/p1/0.jpg", "which folder of .* is the person"),
+        ("door/p1/0.jpg door/p2/0.jpg till/p1/0.jpg", "which folder of .* is the person"),
+        ("crops/day1/0.jpg crops/day2/0.jpg", "no folder for each"),
+        ("day1/0.jpg day2/0.jpg", "are not people.*day1"),
+        ("2024-05-01/0.jpg 2024-05-02/0.jpg", "are not people"),
+        ("whole_body_images/001_001.jpg partial_body_images/001_001.jpg", "are not people"),
+        (" ".join(f"{place}/{n}.jpg" for place in ("hall", "yard") for n in range(11)), "places or days"),
+        (
+            "train/0007/0007_001_01_0303noon_0456_1.jpg test/0008/0008_001_01_0303noon_0456_1.jpg",
+            "public set",
+        ),
+        ("Market/0001_a.bmp CUHK01/0002001.png CUHK03/3_1.png", "public set"),
+        ("unknown/0.jpg junk/0.jpg", "no images of people"),
         ("train/door/p1/0.jpg train/till/p1/0.jpg", "which folder of .* is the person"),
-        ("cam_a/001_0.bmp cam_b/001_90.bmp", "cameras, not people"),
+        ("cam_a/001_0.bmp cam_b/001_90.bmp", "are not people.*cam_a"),
         ("monday/01_c1_0.jpg monday/02_c1_0.jpg friday/01_c1_0.jpg", "other people than names"),
         ("train/a/0.jpg train/b/0.jpg query/0.jpg", "query images are in no person's folder"),
         ("train/0.jpg test/1.jpg", "no folder for each"),
@@ -165,3 +176,93 @@ def test_msmt17_keeps_its_people_apart_under_another_name(tmp_path):
 def test_a_whole_number_with_a_point_is_that_number(tmp_path):
     (file := tmp_path / "a.json").write_text('[{"id": 7.0, "path": "a.jpg"}, {"id": 7, "path": "b.jpg"}]')
     assert read_dataset(file)["identity"].tolist() == ["7", "7"]
+
+
+def csv(folder, *rows, name="a.csv"):
+    """Of `path identity split` rows."""
+    put_pictures(folder, *(row.split()[0] for row in rows))
+    (folder / name).write_text("\n".join(["path identity split", *rows]).replace(" ", ","))
+    return folder / name
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested"), [("7.0", "7"), ("007", "7"), ("P07", "p7"), ("1.002", "1002")]
+)
+def test_a_number_in_two_spellings_is_not_both_trained_and_tested(tmp_path, trained, tested):
+    file = csv(
+        tmp_path, f"a.png {trained} train", "b.png 8 train", f"c.png {tested} test", f"d.png {tested} test"
+    )
+    assert audit(file)["datasets"][0]["faults"] == {"train_and_test": [tested]}
+
+
+def test_beside_a_query_the_test_images_are_the_gallery(tmp_path):
+    names = [f"{split}/{who}/0.png" for split in ("query", "test") for who in "ab"]
+    file = csv(tmp_path / "data", *(f"{name} {name.split('/')[1]} {name.split('/')[0]}" for name in names))
+    file = file.rename(tmp_path / "a.csv")
+    expected = [(who, None, split) for who in "ab" for split in ("gallery", "query")]
+    assert labels(file) == labels(tmp_path / "data") == expected
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize(
+    "nobody", ["-1", "-1.0", "unknown", "Distractors", "junk", "nan", "#REF!", "unlabelled"]
+)
+def test_nobody_is_no_person_in_any_layout(tmp_path, nobody):
+    file = csv(tmp_path, *(f"{who}/0.png {who} test" for who in ("a", "b", nobody)))
+    assert set(read_dataset(file)["identity"]) == {"a", "b"}
+    file.unlink()
+    assert set(read_dataset(tmp_path)["identity"]) == {"a", "b"}
+
+
+def test_markets_distractors_are_nobody_unless_that_number_is_asked_for(tmp_path):
+    put_pictures(tmp_path / "test", *(f"000{who}_c{camera}s1_1.jpg" for who in "012" for camera in "12"))
+    with pytest.warns(UserWarning, match="0 is no one person"):
+        assert set(read_dataset(tmp_path)["identity"]) == {"1", "2"}
+    put_pictures(tmp_path / "query", "0001_c3s1_1.jpg")
+    assert audit(tmp_path)["datasets"][0]["counts"]["gallery"] == {"people": 2, "pictures": 6, "captions": 0}
+    put_pictures(tmp_path / "query", "0000_c3s1_1.jpg")
+    assert audit(tmp_path)["datasets"][0]["counts"]["gallery"]["people"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("names", ["{who}/{n}.jpg", "{who}/{who}_c{n}_0.jpg", "{who}_c{n}_0.jpg"])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        "cover.jpg",
+        "1/cover.jpg",
+        "1/old/cover.jpg",
+        "9_c1_0.jpg",
+        "@eaDir/1/SYNOPHOTO_THUMB_M.jpg",
+        "1/@eaDir/1.jpg/SYNOPHOTO_THUMB_M.jpg",
+        "#recycle/3_c1_0.jpg",
+        "$RECYCLE.BIN/0.jpg",
+        "__MACOSX/1/0.jpg",
+        "thumbnails/0.jpg",
+        "mine/demo/figures/0.png",
+    ],
+)
+def test_a_stray_file_changes_no_other_row_and_is_no_new_person(tmp_path, names, stray):
+    put_pictures(tmp_path, *(names.format(who=who, n=n) for who in "12" for n in "12"))
+    before = read_dataset(tmp_path)
+    put_pictures(tmp_path, stray)
+    (study := tmp_path / "mine/demo/data").mkdir(parents=True)
+    (study / "index-shop-0.parquet").touch()
+    after = read_dataset(tmp_path)
+    pd.testing.assert_frame_equal(after[after["path"].isin(before["path"])].reset_index(drop=True), before)
+    assert set(after["identity"]) <= {"1", "2", "9"} and (stray[0] in "19" or len(after) == 4)
+    assert "@" not in "".join(after["path"].str.removeprefix(str(tmp_path)))
+
+
+def test_a_stray_listing_does_not_stand_for_its_folder(tmp_path):
+    put_pictures(tmp_path, *(f"{who}/{n}.png" for who in "ab" for n in range(3)))
+    file = csv(tmp_path, "a/0.png a test", "b/0.png b test")
+    with pytest.raises(UserError, match="less than half"):
+        read_dataset(tmp_path)
+    assert len(read_dataset(file)) == 2
+
+
+def test_one_person_or_a_public_set_without_a_split_is_not_faultless(tmp_path):
+    assert "one person" in as_text(audit(csv(tmp_path / "mine", "a.png 1 test", "b.png 1 test")))
+    put_pictures(tmp_path / "Market-1501/bounding_box_train", "0001_c1s1_1.jpg")
+    assert "lacks the split query" in (text := as_text(audit(tmp_path))) and "No faults" not in text

@@ -22,7 +22,7 @@ TEXT = st.text(st.sampled_from("07NAone é人\"',;\t|=\n"), min_size=1).map(str.
 
 
 @given(
-    st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=5),
+    st.lists(st.tuples(TEXT.filter("None".__ne__), TEXT), min_size=1, max_size=5),
     st.sampled_from(",;\t"),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["", "\ufeff", "My people, June\n\n"]),

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from tests.helpers import profile_for, put_pictures, saved_csv
 from unireid import UserError
 from unireid.data import read_dataset
+from unireid.data.catalog import Catalog
 from unireid.data.own import OwnSet
+from unireid.data.roles import Roles
 from unireid.study import tables
 
 
@@ -48,13 +50,19 @@ def test_without_cameras_a_query_finds_every_picture_but_itself(shop, open_study
     )
 
 
-def test_two_sets_on_the_same_pictures_must_agree_on_the_people(shop, open_study, tmp_path):
-    own = {"shop": str(shop("path", "identity")), "told": {"path": str(shop(name="told.csv")), "seed": 1}}
-    with pytest.raises(UserError, match="people: shop"):
-        open_study(profile=profile_for(tmp_path / "mine.yaml", own, t2i=["told"]))
-    own["told"]["people"] = "shop"
-    data = open_study(profile=profile_for(tmp_path / "mine.yaml", own, t2i=["told"])).data
-    assert not set(data.training(["shop"])["identity"]) & set(data.rows("told", "test")["identity"])
+def test_two_sets_share_their_identities_unless_they_name_other_people(tmp_path):
+    def trained(**people):
+        own = {name: {"path": tmp_path / name, "people": people.get(name)} for name in ("old", "new")}
+        data = Catalog(
+            Roles(own=own, multi_camera=["old"], i2i=["new"], t2i=[]), None, None, tmp_path / "out"
+        )
+        return data.training(["old"])["identity"].tolist(), "its own value of `people`" in str(data.remarks())
+
+    put_pictures(tmp_path / "old", "01/a.png", "02/a.png", "03/a.png")
+    put_pictures(tmp_path / "new", *(f"test/{who}/{n}.png" for who in "34" for n in "ab"))
+    assert trained() == (["01", "02"], True)
+    assert trained(old="shop", new="shop") == (["01", "02"], False)
+    assert trained(old="shop", new="mall") == (["01", "02", "03"], False)
 
 
 @given(st.lists(st.text(min_size=1), min_size=5, unique=True), st.integers(0, 9), st.randoms())
@@ -81,10 +89,18 @@ def test_folders_by_split_and_by_person(tmp_path):
         read_dataset(tmp_path)
 
 
-def test_own_captions_cannot_leak_a_public_sets_test_people(real_root, open_study, tmp_path):
-    rows = read_dataset(real_root / "Market-1501-v15.09.15").assign(caption="A coat.", split="train")
-    own = {"shop": str(saved_csv(rows.drop(columns="captions"), tmp_path / "a.csv"))}
-    with pytest.raises(UserError, match="people: market1501"):
-        open_study(
-            profile=profile_for(tmp_path / "a.yaml", own, i2i=["market1501"], t2i=[]), data_root=real_root
+def test_a_public_sets_test_people_are_known_in_a_users_listing(real_root, tmp_path):
+    """In other crops, and under other identities."""
+    names = [f"{who:04d}_c4s1_000001_00.jpg" for who in (1, 21, 22)]
+    put_pictures(tmp_path / "mine", *names)
+    file = saved_csv(pd.DataFrame({"path": names, "identity": list("abc")}), tmp_path / "mine/a.csv")
+    roles = Roles(own={"shop": file}, multi_camera=["shop"], i2i=["market1501"], t2i=[])
+    assert Catalog(roles, real_root, None, tmp_path / "out").training(["shop"])["identity"].tolist() == ["a"]
+
+
+def test_python_is_told_of_a_leak_as_the_commands_are(tmp_path):
+    put_pictures(tmp_path, "train/a/0.png", "train/b/0.png", "test/b/1.png", "test/b/2.png")
+    with pytest.warns(UserWarning, match="people in both train and test"):
+        Catalog(
+            Roles(own={"shop": tmp_path}, multi_camera=["shop"], i2i=["shop"], t2i=[]), None, None, tmp_path
         )

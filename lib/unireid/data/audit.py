@@ -10,12 +10,13 @@ from pathlib import Path
 import pandas as pd
 
 from unireid.data.benchmarks import photo_tables, unanswerable
+from unireid.data.copies import linked, links_of
 from unireid.data.images import read_image
 from unireid.data.listings import listings_in
 from unireid.data.manifests import downloads
 from unireid.data.own import OwnSet, is_for_text_only, remarks
 from unireid.data.public import read_public
-from unireid.data.reading import Reading, absolute, image_names, listed
+from unireid.data.reading import Reading, absolute, listed
 from unireid.data.table import as_unicode, has_captions
 from unireid.utils.errors import UserError, printable
 
@@ -39,22 +40,6 @@ def official_split(table: pd.DataFrame) -> pd.Series:
     return table["split"].replace(["query", "gallery"], "test")
 
 
-def copied(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows whose image is there more than once."""
-    return table[table["pixels"].duplicated(keep=False) & (table["pixels"] != 0)]
-
-
-def with_copies(people: set[str], tables: Iterable[pd.DataFrame]) -> set[str]:
-    """Whoever shares an image with one of these people is that person, whatever the label says."""
-    rows = copied(pd.concat([table[["person", "pixels"]] for table in tables], ignore_index=True))
-    while True:
-        theirs = rows["pixels"][rows["person"].isin(people)]
-        found = set(rows["person"][rows["pixels"].isin(theirs)])
-        if found <= people:
-            return people
-        people = people | found
-
-
 def damage(table: pd.DataFrame) -> Faults:
     faults: Faults = {"missing": [], "unreadable": []}
     for row in table[table["content"] == 0].itertuples():
@@ -69,16 +54,21 @@ def flaws(table: pd.DataFrame, is_own: bool = True) -> Faults:
     """What would have bent a score, had the rules not seen to it."""
     faults: Faults = {"duplicates": [], "copies": []}
     split = official_split(table)
-    for _, same in copied(table.assign(split=split)).groupby("pixels", sort=False):
-        splits = same["split"]
+    repeated = table.assign(split=split)[table.duplicated("image", keep=False)]
+    for _, same in repeated.groupby("image", sort=False):
         case = " = ".join(f"{row.path} ({row.split})" for row in same.itertuples())
-        if splits.nunique() > 1:
+        held_out = same[same["split"] != "train"]
+        # Two frames of one track can look alike, and the camera rule sees to them.
+        is_track = (
+            same["pixels"].is_unique and len(same[["identity", "camera"]].dropna().drop_duplicates()) == 1
+        )
+        if same["split"].nunique() > 1:
             faults["duplicates"].append(case)
-        if not splits[splits != "train"].is_unique:
+        if not (held_out["split"].is_unique or is_track):
             faults["copies"].append(case)
-    trained = set(table["identity"][split == "train"].unique())
-    for held_out in ("test", "val") if is_own else ("test",):  # MSMT17's val list holds training people.
-        faults[f"train_and_{held_out}"] = sorted(trained.intersection(table["identity"][split == held_out]))
+    is_trained = table["alias"].isin(table["alias"][split == "train"].unique())
+    for name in ("test", "val") if is_own else ("test",):  # MSMT17's val list holds training people.
+        faults[f"train_and_{name}"] = sorted(set(table["identity"][is_trained & (split == name)]))
     query, gallery = photo_tables(table)
     if "query" in set(query["split"]) or (is_own and not is_for_text_only(table)):
         faults["unmatched_queries"] = query["path"][unanswerable(query, gallery)].tolist()
@@ -115,18 +105,15 @@ def counts(reading: Reading) -> dict:
 
 def overlaps(tables: dict[str, pd.DataFrame]) -> list[dict]:
     """People shared by two splits: by their identity in the source set, or by a copy of an image."""
-    splits = {}
+    people = {}
     # Captioned sets come first, so that `a` is the set that borrowed from `b`.
     for name, table in sorted(tables.items(), key=lambda item: not has_captions(item[1])):
-        for split, rows in table[["person", "pixels"]].groupby(official_split(table), sort=False):
-            splits[f"{name}/{split}"] = rows
-    if not splits:
-        return []
-    repeats = copied(pd.concat(splits.values(), ignore_index=True))
-    people = {name: set(rows["person"].unique()) for name, rows in splits.items()}
+        for split, rows in table["person"].groupby(official_split(table), sort=False):
+            people[f"{name}/{split}"] = set(rows.unique())
+    links = links_of(tables.values()) if tables else None
     found = []
-    for a, b in combinations(splits, 2):
-        if shared := people[a] & with_copies(people[b], [repeats]):
+    for a, b in combinations(people, 2):
+        if shared := people[a] & linked(people[b], links):
             found.append({"a": a, "b": b, "people": len(shared)})
     return found
 
@@ -145,7 +132,7 @@ def audit(root: Path) -> dict:
             return {"problem": str(error)}
         tables[name] = table = reading.inspect(name).table
         faults = {"rows": reading.faults, "left_out": reading.left_out} | damage(table) | flaws(table, is_own)
-        unlisted = set(map(as_unicode, image_names(reading.root))).difference(table["file"])
+        unlisted = set(map(as_unicode, Reading(root).images_in(reading.root))).difference(table["file"])
         return {
             "counts": counts(reading),
             "remarks": remarks(table) if is_own else [],
@@ -168,7 +155,7 @@ def audit(root: Path) -> dict:
         entries.append(entry)
 
     own = [root] if root.is_file() else listings_in(root)
-    if not any(entry["found"] for entry in entries) and (own or any(image_names(root))):
+    if not any(entry["found"] for entry in entries) and (own or _holds_images(root)):
         own = own or [root]
         entries.clear()  # Whoever audits their own data needs no list of what else there is.
     has_passed = True
@@ -187,10 +174,15 @@ def audit(root: Path) -> dict:
             {"a": entry["name"], "b": other}
             for entry in entries
             for other in entry.get("unmatched", ())
-            if other in tables
+            if other in tables and other < entry["name"]
         ],
         "passed": has_passed,
     }
+
+
+def _holds_images(folder: Path) -> bool:
+    reading = Reading(folder)
+    return any(reading.images_in(folder)) or bool(reading.left_out)
 
 
 def as_text(report: dict) -> str:
@@ -219,4 +211,5 @@ def _lines(entry: dict) -> Iterable[str | None]:
     if unlisted := [f"{count:,} in {folder}" for folder, count in entry["unlisted"].items()]:
         yield listed("Folders with other images, which are not read", unlisted)
     yield from entry["remarks"]
-    yield from described(entry["faults"]) or ["No faults found."]
+    absent = [f"It lacks the split {split}." for split in splits if split not in entry["counts"]]
+    yield from absent + described(entry["faults"]) or ["No faults found."]

@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
@@ -12,26 +12,35 @@ from filelock import FileLock
 from pyarrow import parquet
 
 from unireid.data.reading import Reading
-from unireid.data.table import CAPTIONS
+from unireid.data.table import CAPTIONS, states
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.files import atomic_write
 
 CODE = source_digest("data/*.py")
+HASHING_CODE = source_digest("data/images.py", "data/copies.py")
 
 
 def cached(name: str, reader: Callable[[], Reading], recipe: list, folder: Path) -> Reading:
-    """`reader()`, which depends on `recipe` and on files, with its images inspected."""
-    key = digest(ascii([recipe, source_digest("data/images.py")]))
-    file = folder / f"index-{name}-{key}.parquet"
+    """`reader()`, which depends on `recipe` and on files, with its images inspected.
+
+    Machines that share `folder` may each have a copy of the data at one path, so each copy has its file.
+    """
+    stem = f"index-{name}-{digest(ascii([recipe, HASHING_CODE]))}"
+    known = None
     with FileLock(folder / f".{name}.lock"):
-        known = None
-        with suppress(OSError, pa.ArrowException):  # It is absent or damaged.
-            stored = _load(file)
+        for file in folder.glob(f"{stem}-*"):
+            try:
+                stored = _load(file)
+            except Exception:  # Whatever the damage is, the set can be read again.
+                file.unlink()
+                continue
             if stored.code == CODE and stored.is_current():
                 return stored
-            known = stored.table
+            if any(states(stored.table) == stored.table["state"]):  # It is of this copy.
+                known = stored.table
+                outdated = file
         reading = reader().inspect(name, known)
-        _save(reading, file)
+        _save(reading, folder / f"{stem}-{uuid4().hex}.parquet" if known is None else outdated)
         return reading
 
 

@@ -2,21 +2,21 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
 
 from unireid.data import own, retext
-from unireid.data.audit import counts, overlaps, with_copies
+from unireid.data.audit import counts, overlaps
 from unireid.data.benchmarks import Benchmark, benchmark_of
+from unireid.data.copies import linked, links_of
 from unireid.data.datasets import STAND_IN, open_own, open_public, open_simulated
 from unireid.data.manifests import manifest, manifests
 from unireid.data.reading import Reading, absolute
 from unireid.data.roles import ROLES, Roles
 from unireid.data.simulation import World
 from unireid.data.table import TESTED, fingerprint, has_captions, where
-from unireid.utils.errors import UserError, printable
+from unireid.utils.errors import UserError
 
 NO_CAPTIONS = "no T2I benchmark of this profile has captions."
 NO_VALIDATION = (
@@ -34,7 +34,7 @@ class Catalog:
         self.world = world
         self.folder = absolute(folder)
         self._datasets: dict[str, Reading] = {}
-        self._facts: dict[tuple, tuple[str, int]] = {}
+        self._known: dict = {}  # what has been worked out from them
         self.given = roles
         self.given = roles.each_role(self._first_present)
         self.roles = self.given.each_role(self._usable)
@@ -70,7 +70,7 @@ class Catalog:
         for name, dataset in list(self._datasets.items()):
             if not dataset.is_current():
                 del self._datasets[name]
-                self._facts.clear()
+                self._known.clear()
                 for cached in ("held_out", "benchmarks"):
                     vars(self).pop(cached, None)
 
@@ -98,7 +98,7 @@ class Catalog:
             if name in self.given.own:
                 dataset = open_own(name, self.given, self.folder)
             elif self.world and name in self.world.sets:
-                dataset = open_simulated(name, self.world.labels(name, self.folder), self.given, self.folder)
+                dataset = open_simulated(name, self.world, self.given, self.folder)
             else:
                 dataset = open_public(name, self.root, self.given, self.folder)
             self._datasets[name] = dataset
@@ -122,13 +122,14 @@ class Catalog:
     @cached_property
     def held_out(self) -> set[str]:
         """The test and validation people of every benchmark, under each name that they go by."""
-        if self.roles.own:
-            _require_linked({name: self.table(name) for name in (*self.roles.benchmarks, *self.roles.own)})
-        return self._with_copies(self.people(self.roles.benchmarks, "test", "val"))
+        return self._linked(self.people(self.roles.benchmarks, "test", "val"))
 
-    def _with_copies(self, people: set[str], names: Iterable[str] = ()) -> set[str]:
-        """These people, and all who share an image with them in a benchmark, a user's set or these sets."""
-        return with_copies(people, map(self.table, {*self.roles.benchmarks, *self.roles.own, *names}))
+    def _linked(self, people: set[str], names: Iterable[str] = ()) -> set[str]:
+        """These people, under each name that they have in a benchmark, a user's set or these sets."""
+        every = frozenset([*self.roles.benchmarks, *self.roles.own, *names])
+        if every not in self._known:
+            self._known[every] = links_of(map(self.table, sorted(every)))
+        return linked(people, self._known[every])
 
     def training(self, names: Iterable[str], keep_shared: Collection[str] = ()) -> pd.DataFrame:
         """The training images of these sets, without anyone who is held out."""
@@ -138,17 +139,17 @@ class Catalog:
             if table.empty:
                 raise UserError(f"{name} has no training split. Add it, or leave {name} out of the profile.")
             if name not in keep_shared:
-                table = where(table, ~table["person"].isin(self._with_copies(self.held_out, [name])))
+                table = where(table, ~table["person"].isin(self._linked(self.held_out, [name])))
             tables.append(table)
         return pd.concat(tables or [self.table(self.roles.benchmarks[0])[:0]], ignore_index=True)
 
     def training_facts(self, names: tuple[str, ...], keep_shared: tuple[str, ...]) -> tuple[str, int]:
         """The fingerprint of what `training` gives, and its number of captions."""
         key = names, keep_shared
-        if key not in self._facts:
+        if key not in self._known:
             table = self.training(dict.fromkeys(names), keep_shared)
-            self._facts[key] = fingerprint(table), int(table["captions"].list.len().sum())
-        return self._facts[key]
+            self._known[key] = fingerprint(table), int(table["captions"].list.len().sum())
+        return self._known[key]
 
     @cached_property
     def benchmarks(self) -> dict[str, list[Benchmark]]:
@@ -157,7 +158,7 @@ class Catalog:
         taken = self.people(roles.benchmarks, "test")
         if roles.official_stage2:
             taken |= self.people(roles.t2i, "train")
-        validating = self.held_out - self._with_copies(taken)
+        validating = self.held_out - self._linked(taken)
         test = []
         val = []
         for task in ("i2i", "t2i"):
@@ -181,11 +182,10 @@ class Catalog:
     def overlap_marks(self, benchmark: Benchmark, trained_on: pd.DataFrame) -> list[str]:
         """What to say beside a score, given the `dataset` and `person` of all who were trained on."""
         names = trained_on["dataset"].unique()
-        shared = self._with_copies(set(trained_on["person"]), names).intersection(benchmark.query["person"])
+        shared = self._linked(set(trained_on["person"]), names).intersection(benchmark.query["person"])
         marks = [f"overlap: {len(shared)} people"] if shared else []
-        unmatched = self.dataset(benchmark.name).unmatched
         for name in names:
-            if name in unmatched or benchmark.name in self.dataset(name).unmatched:
+            if name in self.dataset(benchmark.name).unmatched:
                 marks.append(f"overlap: declared with {name}")
         return marks
 
@@ -219,6 +219,12 @@ class Catalog:
     def remarks(self) -> list[str]:
         """How each of the user's own sets is used, and what is left out for lack of something."""
         found = [f"{name}: {line}" for name in self.roles.own for line in own.remarks(self.table(name))]
+        unsaid = [name for name, spec in self.roles.own.items() if not spec.people]
+        if len(unsaid) > 1:
+            found.append(
+                f"An identity that one of {' and '.join(unsaid)} holds out is trained on in none. If they "
+                "show different people, give each its own value of `people`."
+            )
         for name in self.present(self.roles.multi_camera):
             if name in manifests() and STAND_IN in self.dataset(name).marks:
                 found.append(f"{name}: Its training split is not public, so its query and gallery stand in.")
@@ -235,15 +241,3 @@ class Catalog:
     def own_split(self) -> pd.DataFrame:
         """The split of each person in the user's own sets."""
         return pd.concat(map(self.table, self.roles.own))[["dataset", "identity", "split"]].drop_duplicates()
-
-
-def _require_linked(tables: dict[str, pd.DataFrame]) -> None:
-    """If two sets called one image's person by two names, a test person could be trained on."""
-    for first, second in combinations(tables, 2):
-        both = tables[first][["path", "person"]].merge(tables[second][["path", "person"]], on="path")
-        for path, person, _ in both.query("person_x != person_y").to_numpy():
-            people, _, identity = person.partition("/")
-            raise UserError(
-                f"{first} and {second} both list {printable(path)}, as different people. In {second}, give "
-                f"it the identity {identity}, and give {second} the setting `people: {people}`."
-            )

@@ -3,20 +3,22 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from unireid.data import market_attributes, retext
-from unireid.data.audit import damage, require_readable
+from unireid.data.audit import damage, require_readable, require_sound
 from unireid.data.cache import cached
 from unireid.data.manifests import Manifest, manifest
-from unireid.data.own import shuffled
+from unireid.data.own import ANYONE, aliases, shuffled
 from unireid.data.public import read_public
 from unireid.data.readers import read
 from unireid.data.reading import Reading, absolute, warn_of
 from unireid.data.roles import Roles
+from unireid.data.simulation import World
 from unireid.data.table import where
 from unireid.utils.errors import UserError
 
@@ -29,20 +31,28 @@ def open_own(name: str, roles: Roles, cache: Path) -> Reading:
     recipe = [absolute(spec.path), spec, is_benchmark]
     reading = _opened(name, lambda: spec.read(name, is_benchmark), recipe, roles, cache)
     require_readable(reading.table, name)
+    require_sound(reading.table, str(spec.path))
     return reading
 
 
-def open_simulated(name: str, labels: Path, roles: Roles, cache: Path) -> Reading:
+def open_simulated(name: str, world: World, roles: Roles, cache: Path) -> Reading:
+    labels = world.labels(name, cache)
+
     def reader() -> Reading:
         reading = read(labels)
         reading.root = cache
         reading.marks = ["simulated"]
-        reading.table[["person", "video"]] = reading.table[["identity", "camera"]]
+        table = reading.table
+        table[["person", "video"]] = table[["identity", "camera"]]
+        table["alias"] = aliases(table, ANYONE)
         return reading
 
-    reading = _opened(name, reader, [labels], roles, cache)
-    require_readable(reading.table, name, f"Delete {labels.parent}, and it is drawn again.")
-    return reading
+    with suppress(UserError):
+        reading = _opened(name, reader, [labels], roles, cache)
+        if reading.table["content"].all():
+            return reading
+    world.labels(name, cache, again=True)  # It is damaged.
+    return _opened(name, reader, [labels], roles, cache)
 
 
 def open_public(name: str, root: Path | None, roles: Roles, cache: Path) -> Reading:

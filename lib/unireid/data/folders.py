@@ -5,12 +5,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unireid.data.reading import JUNK, SPLIT_NAMES, SPLITS, Reading, Row, label
+from unireid.data.manifests import traced
+from unireid.data.reading import SPLIT_NAMES, SPLITS, Reading, Row, label
 from unireid.data.table import as_unicode
 from unireid.utils.errors import UserError
 
-MARKET_NAME = re.compile(r"(?i)(?P<identity>-1|\d+)_c(?P<camera>\d+)[_s.]")
-CAMERA_NAME = re.compile(r"(?i)cam(era)?([ _-]?\d+|[ _-][a-z])")
+MARKET_NAME = re.compile(r"(?i)(?P<identity>-1|\d+)_c(?P<camera>\d{1,9})[_s.]")
+# Folders that sort images by where or when they were taken, or by their kind.
+NO_PERSON = re.compile(
+    r"(?i)cam(era)?([ _-]?\d+|[ _-][a-z])|\d{4}[._-]\d\d[._-]\d\d.*|(mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|(.*[ _-])?(day|week|session|batch|part|video|clip|scene|seq|sequence|site|channel|folder|output|result"
+    r"|figure|crop|image|img|photo|picture|thumb|thumbnail)s?[ _-]?\d*"
+)
+PERSON = re.compile(r"(?i)(p|id|pid)?[ _-]?\d|person|subject")  # how a folder's name can say that it is one
 SPARE_FOLDERS = ("gt_bbox", "combine")  # In Market-1501 and CUHK-SYSU, these repeat every split's people.
 LAYOUTS = "Lay it out as PERSON/image or SPLIT/PERSON/image, or list the images in a CSV."
 
@@ -31,15 +38,20 @@ def read_folders(reading: Reading) -> Reading:
     has_names = len(named) > len(files) / 2
     has_folders = len(nested) > len(files) / 2 and len({file.folders[0] for file in nested}) > 1
     if not (has_names or has_folders):
-        cause = "".join(f" Left out {case}." for case in reading.left_out[:1])
-        raise UserError(f"{reading.root} has no folder for each of two or more people.{cause} {LAYOUTS}")
+        raise UserError(
+            f"{reading.root} has no folder for each of two or more people. {reading.cause()}{LAYOUTS}"
+        )
 
     usable = []
     for file in files:
         if (has_names and not file.fields) or (has_folders and not file.folders):
             reading.leave_out(file.path, "its name or folder does not show a person as the others' do")
-        elif not (has_names and file.fields["identity"] == JUNK):
+        elif has_folders and not has_names and NO_PERSON.fullmatch(file.folders[0]):
+            reading.leave_out(file.path, f"a folder such as {file.folders[0]} holds no one person")
+        else:
             usable.append(file)
+    if not usable:
+        raise UserError(f"The folders in {reading.root} are not people. {reading.cause()}{LAYOUTS}")
     if lost := splits - {file.split for file in usable}:
         raise UserError(f"In {reading.root}, the {lost.pop()} images are in no person's folder. {LAYOUTS}")
 
@@ -59,10 +71,20 @@ def _by_name(file: File) -> Row:
 
 def _by_folder(files: list[File], has_names: bool) -> Iterator[Row]:
     example = max(files, key=lambda file: len(file.folders)).path
-    if not _same_groups((file.folders[0], file.folders[-1]) for file in files):
+    if not _same_groups((file.folders[0], file.folders[-1]) for file in files if file.folders[1:]):
         raise UserError(f"It is not clear which folder of {example} is the person. {LAYOUTS}")
-    if all(CAMERA_NAME.fullmatch(file.folders[0]) for file in files):
-        raise UserError(f"Folders such as that of {example} are cameras, not people. {LAYOUTS}")
+    people = {file.folders[0] for file in files}
+    is_few_and_large = len(people) < 5 and len(files) > 10 * len(people)
+    if is_few_and_large and not (has_names or files[0].split or all(map(PERSON.match, people))):
+        raise UserError(
+            f"So few folders with so many images, such as that of {example}, may be places or days. If each "
+            "is one person, start its name with `person`. Otherwise list the images in a CSV."
+        )
+    if not has_names and sum(bool(traced(str(file.path))) for file in files) > len(files) / 2:
+        raise UserError(
+            f"Names such as {example} are a public set's, which needs its own lists or annotation file. "
+            "`unireid audit --data-root DIR` on an empty folder shows each set's layout."
+        )
     if has_names and not _same_groups((file.folders[0], _by_name(file).identity) for file in files):
         raise UserError(
             f"The folders give other people than names such as {example} do. Take the images out of the "

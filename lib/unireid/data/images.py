@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from unireid.data.loader import Decoded
@@ -27,6 +27,7 @@ MEMORY_BUDGET = 2**30  # bytes of decoded images that one training set may keep
 TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, so runs share the work.
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "HEIF")  # Of the others, EPS runs a program.
 BACKGROUND = "grey"  # behind what is transparent: neither black nor white clothes vanish against it
+FRAME_WIDTH = 320  # An image that is so wide, and wider than it is high, is no crop of one person.
 FEW_LEVELS = 20  # of 256; 12 bits that are stored as 16 fill no more
 _FILTERING = threading.Lock()  # All threads share the filters of `warnings`.
 REASONS: dict[type, str] = {
@@ -74,11 +75,18 @@ def _decoded(source: ImageSource, size: Size) -> np.ndarray:
             image = _upright(source)
         else:
             image = _from_file(source)
+        if image.width >= FRAME_WIDTH and image.width > 1.2 * image.height:
+            raise ValueError(
+                f"at {image.width} x {image.height} it looks like a whole frame. Nothing here detects "
+                "people, so give crops of one person each."
+            )
         if image.has_transparency_data:
             background = Image.new("RGBA", image.size, BACKGROUND)
             image = Image.alpha_composite(background, image.convert("RGBA"))
         return np.asarray(image.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR))
-    except (OSError, EOFError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged file can make a decoder fail in any way.
         name = source if isinstance(source, FilePath) else "that was sent"
         raise UserError(f"Cannot read the image {name}: {REASONS.get(type(error), error)}") from None
 
@@ -91,6 +99,8 @@ def _from_file(file: FilePath | BytesIO) -> Image.Image:
     with _FILTERING, ours_is_lower:
         image = Image.open(file, formats=FORMATS)
     with image:
+        if image.info.get("Software") == "unireid":
+            raise ValueError("it is a figure that unireid drew, and no crop.")
         return _upright(image)
 
 
@@ -99,7 +109,12 @@ def _upright(image: Image.Image) -> Image.Image:
     if image.width * image.height > PICTURE_PIXELS:
         raise Image.DecompressionBombError
     is_deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
-    image = ImageOps.exif_transpose(image)
+    image.load()  # Some formats are turned as they load.
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    image = image.copy()
+    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    image.getexif()[ExifTags.Base.Orientation] = orientation  # Pillow would trip over any other bad tag.
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white.
         return _from_array(np.asarray(image))
     # Of 16-bit colour, Pillow keeps the upper 8 bits alone.

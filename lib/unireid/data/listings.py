@@ -63,8 +63,6 @@ def rows_in(file: Path, reading: Reading, merge: bool = True) -> Iterator[Row]:
                 first.captions.extend(row.captions)
         except UserError as error:
             reading.faults.append(f"{file}, {place}: {error}.")
-    if not (rows or reading.faults):
-        raise UserError(f"{file} lists no images.")
 
     # Paths start from the listing's folder, or from `imgs` in it, as in the captioned public sets.
     folder = file.parent
@@ -102,12 +100,10 @@ def _row(record: dict) -> Row:
 
 
 def _text(value: Any, name: str) -> str:
-    if value is None:
+    if value is None or value != value:  # or NaN
         return ""
-    if isinstance(value, float) and value.is_integer():  # as pandas writes a column with a gap
-        value = int(value)
-    if type(value) not in (str, int):
-        raise UserError(f"the {name} must be text or a whole number, not {value!a:.40}")
+    if type(value) not in (str, int, float):
+        raise UserError(f"the {name} must be text or a number, not {value!a:.40}")
     try:
         return label(str(value).encode().decode())
     except UnicodeEncodeError:

@@ -38,7 +38,6 @@ class Manifest(Settings):
     test_stands_in: bool = False  # its training split is not public, so query and gallery are trained on
     trains_on: tuple[str, ...] = ()  # a set and its subset, whose people are this one's training split
     tracks_of: str = ""  # It is no download of its own, but single-camera tracks of that set's test people.
-    distractors: tuple[str, ...] = ()  # identities that stay in the gallery but are nobody
     borrows: dict[str, re.Pattern] = {}  # by source set: what finds its person in a path
     subsets: dict[str, dict[str, str]] = {}  # by name and source set, people's numbers as "1-4 7"
 
@@ -70,7 +69,7 @@ class Manifest(Settings):
     def borrowed(self, path: str) -> str | None:
         """The person in the set that this image was taken from."""
         for source, pattern in self.borrows.items():
-            if match := pattern.search(path):
+            if match := pattern.search(path.replace("\\", "/")):
                 *scope, number = match.groups()
                 return "/".join([source, *scope, str(int(number))]).lower()
         return None
@@ -114,6 +113,11 @@ def child(folder: Path, relative: str) -> Path | None:
 def manifests() -> dict[str, Manifest]:
     files = sorted(shipped("data_manifests").glob("*.yaml"))
     return {file.stem: Manifest.parse(yaml.safe_load(file.read_bytes()), str(file)) for file in files}
+
+
+def traced(path: str) -> str | None:
+    """The person of a public set whom this path names, wherever the file lies and whatever lists it."""
+    return next(filter(None, (known.borrowed(path) for known in manifests().values() if known.borrows)), None)
 
 
 def downloads() -> list[Manifest]:

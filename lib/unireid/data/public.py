@@ -8,9 +8,8 @@ from pathlib import Path
 from unireid.data.folders import read_folders
 from unireid.data.listings import read_text, rows_in
 from unireid.data.manifests import Edition, Manifest, child, downloads, manifests
-from unireid.data.reading import JUNK, SPLIT_NAMES, SPLITS, Reading, Row
+from unireid.data.reading import SPLIT_NAMES, SPLITS, Reading, Row
 from unireid.data.table import as_unicode
-from unireid.utils.errors import UserError
 
 Paths = Iterator[tuple[str, Path, Iterable[str]]]  # each split, with its folder and the paths below that
 
@@ -42,7 +41,6 @@ def read_public(known: Manifest, folder: Path, edition: Edition) -> Reading:
     reading = Reading(folder)
     reading.watch(folder)
     reading.marks = [edition.name] if edition.name else []
-    reading.distractors = known.distractors
     reading.unmatched = edition.unmatched
     if known.annotations or known.names:
         reader = _from_annotations if known.annotations else _from_names
@@ -56,11 +54,7 @@ def read_public(known: Manifest, folder: Path, edition: Edition) -> Reading:
     else:
         table = read_folders(reading).table
         table["person"] = f"{known.name}/" + table["identity"]
-    if reading.table.empty:
-        raise UserError(
-            f"{folder} has no images of {known.title}. Expected layout: {known.layout}. If it holds another "
-            "set, give it another name."
-        )
+    reading.table["alias"] = reading.table["person"]
     if "." in edition.splits.values():
         reading.table["split"] = reading.table["split"].fillna("train")
         reading.layout["splits"] = "all is for training, unless it names a split"
@@ -70,9 +64,8 @@ def read_public(known: Manifest, folder: Path, edition: Edition) -> Reading:
 def _from_annotations(reading: Reading, known: Manifest, edition: Edition) -> Iterator[Row]:
     file = next(filter(None, (child(reading.root, name) for name in known.annotations)))
     for row in rows_in(file, reading, merge=False):  # ICFG-PEDES lists an image twice, and both count.
-        path = row.path.replace(os.sep, "/")
-        camera = known.fields_in(path.split("/")[-1]).get("camera")
-        person = known.borrowed(path) or f"{known.name}/{row.identity}"
+        camera = known.fields_in(row.path.rpartition(os.sep)[2]).get("camera")
+        person = known.borrowed(row.path) or f"{known.name}/{row.identity}"
         yield row._replace(camera=camera, person=person)
 
 
@@ -93,9 +86,8 @@ def _from_names(reading: Reading, known: Manifest, edition: Edition) -> Iterator
             person = f"{known.name}/{identity}"
             camera = fields.get("camera")
             camera = known.cameras.get(camera or split, camera)
-            if identity != JUNK:
-                role = "train" if person in trained else split
-                yield Row(path, identity, camera, role, [], person, fields.get("video"))
+            role = "train" if person in trained else split
+            yield Row(path, identity, camera, role, [], person, fields.get("video"))
 
 
 def _listed_paths(reading: Reading, edition: Edition) -> Paths:

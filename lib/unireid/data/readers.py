@@ -34,4 +34,12 @@ def read(path: str | Path) -> Reading:
         raise UserError(f"In {path}, {names} list images. Give the path of the one that you mean.")
     reading = Reading(path)
     reading.watch(path)
-    return read_listing(listings[0], reading) if listings else read_folders(reading)
+    if not listings:
+        return read_folders(reading)
+    read_listing(listings[0], reading).checked()
+    if len(reading.table) < len(list(Reading(path).images_in(path))) / 2:
+        raise UserError(
+            f"{listings[0]} lists less than half of the images beside it. Give its path if you mean it, or "
+            "else move it away."
+        )
+    return reading

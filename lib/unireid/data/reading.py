@@ -1,16 +1,19 @@
 """What every reader fills in: a row for each image, how the layout was understood, and what was wrong."""
 
 import os
+import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from unireid.data.images import file_state
-from unireid.data.table import CAPTIONS, compact, inspected, states
+from unireid.data.table import CAPTIONS, compact, inspected, states, where
 from unireid.utils.errors import UserError, printable
 
 SPLITS = ("train", "val", "test", "query", "gallery")
@@ -27,7 +30,17 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".t
 # Images too, which must not vanish without a word.
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 UNREAD_SUFFIXES = (".jp2", ".j2k", ".jxl", ".ppm", ".pgm", ".pnm", ".tga", ".psd", ".exr", *RAW_SUFFIXES)
-JUNK = "-1"  # the identity of a crop that shows nobody
+# What systems keep beside a user's files: hidden ones, a NAS's thumbnails and bins, and the like.
+SYSTEM = re.compile(
+    r"(?i)[.$]|[@#](eadir|recycle|snapshot|tmp|recently|sharebin|syno|_)|__macosx|lost\+found|recycler$"
+    r"|system volume information|network trash folder"
+)
+JUNK = r"-\d+"  # the identity of a crop that shows nobody
+NOBODY = (
+    r"(?i:(un(known|identified|labell?ed|sorted|assigned)|no.?id|junk|distractor|background|noise|other|misc)s?"
+    r"[ _-]?\d*)|[?-]+|nan|NaN|None|null|NULL|#?N/A|#[A-Z/0]+[!?]|n/a|<NA>"
+)
+DISTRACTOR = r"[/\\]0000_c\ds\d[^/]*$"  # as Market-1501 names the crops of nobody that stay in its gallery
 
 
 class Row(NamedTuple):
@@ -41,7 +54,7 @@ class Row(NamedTuple):
 
 
 class Reading:
-    table: pd.DataFrame  # the columns of `Row`, and later those that `inspect` adds
+    table: pd.DataFrame  # the columns of `Row`, and later `alias` and those that `inspect` adds
     layout: dict[str, str]  # its name, and what gave people, cameras and splits
     code = ""  # the digest of the readers that made it, if it comes from the cache
     distractors: Sequence[str] = ()  # identities that stay in the gallery but are nobody
@@ -62,19 +75,36 @@ class Reading:
         self.left_out.append(printable(f"{path}: {reason}"))
 
     def images_in(self, folder: Path) -> Iterator[str]:
-        """The paths below `folder` of the images whose type can be read."""
-        for name in image_names(folder, self.watch):
-            if name.lower().endswith(IMAGE_SUFFIXES):
-                yield name
-            else:
-                self.leave_out(folder / name, "this type of image cannot be read; save it as JPEG")
+        """The paths below `folder` of the images whose type can be read, in order."""
+
+        def pass_over(error: OSError) -> None:
+            self.leave_out(error.filename, f"this folder cannot be listed ({error.strerror})")
+
+        for top, subfolders, files in os.walk(folder, onerror=pass_over, followlinks=True):
+            place = self.watch(Path(top))
+            is_loop = place.is_symlink() and any(map(place.samefile, place.parents))
+            is_study = "data" in subfolders and place != folder and any(place.glob("data/index-*.parquet"))
+            subfolders[:] = sorted(filterfalse(SYSTEM.match, subfolders))
+            if is_loop or is_study:
+                subfolders.clear()
+                continue
+            below = "".join(f"{part}/" for part in place.relative_to(folder).parts)
+            for name in sorted(filterfalse(SYSTEM.match, files)):
+                if name.lower().endswith(IMAGE_SUFFIXES):
+                    yield below + name
+                elif name.lower().endswith(UNREAD_SUFFIXES):
+                    self.leave_out(place / name, "this type of image cannot be read; save it as JPEG")
 
     def fill(self, rows: Iterable[Row], camera_type: str = "Int64", **layout: str) -> Self:
-        """Makes the table, and the checks that every layout shares."""
+        """Makes the table, under the rules that every layout shares."""
         types = dict.fromkeys(Row._fields, "str") | {"captions": CAPTIONS}
-        self.table = table = compact(rows, types).astype({"camera": camera_type})
+        table = compact(rows, types).astype({"camera": camera_type})
+        if (table["split"] == "query").any():  # It is searched for among the test images.
+            table["split"] = table["split"].replace("test", "gallery")
+        self.table = table = self._of_people(table)
         if table.empty:
             self.checked()
+            raise UserError(f"{self.root} has no images of people. {self.cause()}Layout: {layout['name']}.")
         self.layout = layout
         for column in ("camera", "split"):
             if table[column].isna().all():
@@ -82,6 +112,20 @@ class Reading:
         for column in ("identity", "camera"):
             self.faults += _misspelt(table[column].dropna().unique(), f"{self.root}: the {column}")
         return self
+
+    def _of_people(self, table: pd.DataFrame) -> pd.DataFrame:
+        identity = table["identity"]
+        is_nobody = identity.str.fullmatch(NOBODY)
+        is_distractor = table["path"].str.contains(DISTRACTOR)
+        if not table["split"][is_distractor].isin(["train", "query"]).any():  # or else 0 is someone's number
+            self.distractors = identity[is_distractor].unique().tolist()
+            is_nobody |= is_distractor & (table["split"] != "gallery")
+        for row in table[is_nobody].itertuples():
+            self.leave_out(row.path, f"{row.identity} is no one person")
+        return where(table, ~is_nobody & ~identity.str.fullmatch(JUNK))
+
+    def cause(self) -> str:
+        return f"Left out {self.left_out[0]}. " if self.left_out else ""
 
     def checked(self) -> Self:
         if self.faults:
@@ -95,12 +139,19 @@ class Reading:
     def is_current(self) -> bool:
         """An image can be overwritten without a trace in its folder, so each file is asked."""
         is_same = all(file_state(path) == state for path, state in self.sources.items())
-        return is_same and all(states(self.table) == self.table["state"])
+        return is_same and np.array_equal(states(self.table), self.table["state"])
 
 
 def label(text: str) -> str:
-    """One spelling of each accent and space."""
-    return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ").strip())
+    """One spelling of accents, spaces and whole numbers: pandas writes 7.0 in a column with a gap."""
+    text = unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ").strip())
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+
+
+def folded(text: str) -> str:
+    """Without case, spaces and invisible characters."""
+    letters = unicodedata.normalize("NFKC", text).casefold().replace(" ", "")
+    return "".join(filter(str.isprintable, letters))
 
 
 def listed(title: str, cases: list[str]) -> str:
@@ -117,34 +168,10 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
-def image_names(folder: Path, visit: Callable = id) -> Iterator[str]:
-    """The paths below `folder` of images of any type, in order. `visit` is called with each folder."""
-
-    def refuse(error: OSError) -> None:
-        raise UserError(f"Cannot list the folder {error.filename}: {error.strerror}.")
-
-    for top, subfolders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        place = Path(top)
-        if place.is_symlink() and any(map(place.samefile, place.parents)):
-            subfolders.clear()  # A link back up would list everything again and again.
-            continue
-        visit(place)
-        subfolders[:] = _visible(subfolders)
-        below = "".join(f"{part}/" for part in place.relative_to(folder).parts)
-        for name in _visible(files):
-            if name.lower().endswith(IMAGE_SUFFIXES + UNREAD_SUFFIXES):
-                yield below + name
-
-
-def _visible(names: list[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith((".", "lost+found")))
-
-
 def _misspelt(labels: Iterable, what: str) -> Iterator[str]:
     """Labels that differ only in case, spaces or invisible characters may mean one thing or two."""
     firsts: dict[str, str] = {}
     for text in map(str, labels):
-        letters = unicodedata.normalize("NFKC", text).casefold().replace(" ", "")
-        first = firsts.setdefault("".join(filter(str.isprintable, letters)), text)
+        first = firsts.setdefault(folded(text), text)
         if first != text:
             yield f"{what} {first!r} is also spelt {text!r}. Spell them alike, or name one otherwise."

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
+from unireid.data.copies import LOOK, image_numbers, look_of
 from unireid.data.images import file_state, read_image
 from unireid.utils.errors import UserError
 
@@ -19,8 +20,8 @@ CAPTIONS = pd.ArrowDtype(pa.list_(pa.large_string()))
 TESTED = ["test", "query", "gallery"]  # splits
 CHUNK = 100_000  # rows that are Python objects at one time
 MANY = 200_000  # images in a large set
-COMPARED_AT = (128, 64)  # Images with equal pixels at this size are copies.
-HASHES = ["content", "pixels"]  # of a file's bytes, and of what it shows; 0 if it cannot be read
+COMPARED_AT = (128, 64)
+HASHES = ["content", "pixels", *LOOK]  # of a file's bytes, and of what it shows; 0 if it cannot be read
 
 
 def compact(rows: Iterable[tuple], types: dict) -> pd.DataFrame:
@@ -29,7 +30,7 @@ def compact(rows: Iterable[tuple], types: dict) -> pd.DataFrame:
     while chunk := list(islice(stream, CHUNK)):
         columns = map(_column, zip(*chunk, strict=True), types.values())
         chunks.append(pd.concat(columns, axis=1, keys=types))
-    return pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=list(types))
+    return pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=list(types), dtype="str")
 
 
 def _column(cells: tuple, kind: str) -> pd.Series:
@@ -61,8 +62,8 @@ def fingerprint(table: pd.DataFrame) -> str:
 def inspected(table: pd.DataFrame, root: Path, known: pd.DataFrame | None) -> pd.DataFrame:
     """Opens each image, unless `known` has it as it is now.
 
-    Adds `file` (the path below `root`), its `state`, `HASHES`, `viewpoint` for the camera rule, and `stamp`,
-    which changes with the image or with any of its labels.
+    Adds `file` (the path below `root`), its `state`, `HASHES`, the number of its `image`, which copies share,
+    `viewpoint` for the camera rule, and `stamp`, which changes with the image or with any of its labels.
     """
     prefix = f"{root}{os.sep}"
     files = ((as_unicode(path.removeprefix(prefix)).replace(os.sep, "/"),) for path in table["path"])
@@ -81,6 +82,7 @@ def inspected(table: pd.DataFrame, root: Path, known: pd.DataFrame | None) -> pd
     progress = tqdm(opened, f"checking {root.name}", len(paths), unit="image", mininterval=2, delay=5)
     hashes[is_new] = np.fromiter(progress, (np.uint64, len(HASHES)))
     table[HASHES] = hashes
+    table["image"] = image_numbers(table)
 
     facts = _cells(table, "content", "identity", "person", "camera", "video", "split", "captions")
     table["stamp"] = np.fromiter((_hash(ascii(row).encode()) for row in facts), np.uint64)
@@ -89,15 +91,15 @@ def inspected(table: pd.DataFrame, root: Path, known: pd.DataFrame | None) -> pd
 
 
 def states(table: pd.DataFrame) -> np.ndarray:
-    return np.fromiter(map(file_state, table["path"]), np.int64)
+    return np.fromiter(starmap(file_state, _cells(table, "path")), np.int64)
 
 
 def _hashes(path: str) -> tuple:
     try:
         pixels = read_image(path, COMPARED_AT)
     except UserError:
-        return 0, 0
-    return _hash(Path(path).read_bytes()), _hash(pixels.tobytes())
+        return (0,) * len(HASHES)
+    return _hash(Path(path).read_bytes()), _hash(pixels.tobytes()), *look_of(pixels)
 
 
 def _hash(content: bytes) -> int:
@@ -107,9 +109,9 @@ def _hash(content: bytes) -> int:
 def _viewpoints(table: pd.DataFrame) -> np.ndarray:
     """A number for each camera. Copies share their query's, and an image without one stands alone."""
     queries_first = np.argsort(table["split"] != "query", stable=True)
-    copies = table[["identity", "pixels", "camera"]].iloc[queries_first].groupby(["identity", "pixels"])
+    copies = table[["identity", "image", "camera"]].iloc[queries_first].groupby(["identity", "image"])
     camera, _ = pd.factorize(copies["camera"].transform("first").sort_index())
-    return np.where(camera < 0, table["pixels"], camera.astype(np.uint64))
+    return np.where(camera < 0, table["image"] + len(table), camera.astype(np.uint64))
 
 
 def _cells(table: pd.DataFrame, *columns: str) -> Iterator[tuple]:

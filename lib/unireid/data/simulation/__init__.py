@@ -70,11 +70,11 @@ class World(Settings):
         recipe = [self.seed, self.change, self.shadows, sites, self.sets[name].model_dump(), DRAWING]
         return parent / f"{name}-{digest(recipe)}"
 
-    def labels(self, name: str, parent: Path) -> Path:
+    def labels(self, name: str, parent: Path, again: bool = False) -> Path:
         """Draws the set under `parent` on first use: images, and a CSV like any user's, with traits too."""
         folder = self.folder(name, parent)
         with FileLock(parent / f".{name}.lock"):
-            if not folder.exists():
+            if again or not folder.exists():
                 with atomic_write(folder) as draft:
                     draft.mkdir()
                     pd.DataFrame(self._draw(name, draft)).to_csv(draft / "labels.csv", index=False)
