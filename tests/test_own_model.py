@@ -160,7 +160,7 @@ def test_an_index_replaces_only_its_own_files(monkeypatch):
 )
 def test_a_chain_never_tests_whom_it_trained_on(later, capsys):
     finetune("model", shop(), "first", steps=1)
-    finetune("first", shop("other", seed=9), "second", steps=1)
+    finetune("first", shop("other", seed=9), "second", steps=1, people="other")
     assert "left out of the scores" not in capsys.readouterr().err  # Its "7" is someone else.
     assert len(finetune("second", shop(**later), "third", steps=1, seed=1))
     assert "left out of the scores" in capsys.readouterr().err

@@ -139,6 +139,13 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true")
     evaluate.set_defaults(command=_evaluate)
 
+    for command in (finetune, evaluate):
+        command.add_argument(
+            "--people",
+            metavar="NAME",
+            help="a new name, if its identities mean other people than the model knows by them",
+        )
+
     export = commands.add_parser("export", help="write a model's encoders as ONNX")
     export.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
     export.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
@@ -235,7 +242,7 @@ def _notebooks(options: argparse.Namespace) -> int:
 def _finetune(options: argparse.Namespace) -> int:
     from unireid.finetune import finetune
 
-    how = {name: getattr(options, name) for name in ("steps", "rate", "blocks", "seed", "device")}
+    how = {name: getattr(options, name) for name in ("steps", "rate", "blocks", "seed", "people", "device")}
     scores = finetune(options.model, options.data, options.out, **how)
     shown = scores.to_string(float_format="{:.1f}".format, na_rep="")
     print("Too few people were held out, so there are no scores." if scores.empty else shown)
@@ -246,7 +253,9 @@ def _finetune(options: argparse.Namespace) -> int:
 def _evaluate(options: argparse.Namespace) -> int:
     from unireid.assess import as_text, assess
 
-    rows = assess(options.model, options.data, rerank=options.rerank, device=options.device)
+    rows = assess(
+        options.model, options.data, rerank=options.rerank, people=options.people, device=options.device
+    )
     print(json.dumps(rows.to_dict("records"), indent=1) if options.json else as_text(rows))
     return 0
 

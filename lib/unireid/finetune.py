@@ -13,7 +13,6 @@ import torch
 from filelock import FileLock, Timeout
 
 from unireid.data import trained_on
-from unireid.data.audit import require_sound
 from unireid.data.augment import ImageAugmentation, TextAugmentation
 from unireid.data.catalog import Catalog
 from unireid.data.own import remarks
@@ -54,6 +53,7 @@ def finetune(
     rate: float | None = None,
     blocks: int | Literal["auto", "all"] = "auto",
     seed: int = 0,
+    people: str | None = None,
     device: str = "auto",
 ) -> pd.DataFrame:
     """Leaves the new model in `out`. Returns its scores on the people held out, beside the old model's.
@@ -68,7 +68,7 @@ def finetune(
     last = _blocks(tuned, blocks)
     rate = rate or (LAST_BLOCKS_RATE if last and _is_large_clip(tuned) else RATES[tuned.spec.image.library])
     with _work_folder(out) as work:
-        catalog, seen = _catalog(data, seed, record, work)
+        catalog, seen = _catalog({"path": data, "seed": seed, "people": people}, record, work)
         table = catalog.training([NAME])
         learnt = trained_on.record_of(catalog, NAME, *[seen | set(table["person"])] * 2)
         first, second = _arms(tuned, table, steps, rate, seed, last)
@@ -115,14 +115,13 @@ def _work_folder(out: Path) -> Iterator[Path]:
             shutil.rmtree(work, ignore_errors=True)
 
 
-def _catalog(data: str | Path, seed: int, record: pd.DataFrame, folder: Path) -> tuple[Catalog, set[str]]:
+def _catalog(spec: dict, record: pd.DataFrame, folder: Path) -> tuple[Catalog, set[str]]:
     """The data, with nobody held out whom the model has seen; and those whom it has seen."""
     roles = {role: [NAME] for role in ("multi_camera", "i2i", "t2i")}
-    own = {NAME: {"path": data, "seed": seed}}
+    own, data = {NAME: spec}, spec["path"]
     catalog = Catalog(Roles.parse(roles | {"own": own}, "options"), None, None, folder)
     table = catalog.dataset(NAME).table
-    require_sound(table, str(data))
-    seen, notes = trained_on.recognised(record, record["seen"], table, Path(data)), []
+    seen, notes = trained_on.recognised(record, record["seen"], table), []
     if (is_leak := table["person"].isin(seen) & (table["split"] != "train")).any():
         count = table["person"][is_leak].nunique()
         notes = [f"{count:,} of its val and test people are left out of the scores: the model has seen them."]

@@ -81,7 +81,7 @@ def test_every_command_takes_the_name(shop, capsys):
     crops = (labels := shop()).parent
     assert main(["index", "siglip", str(crops), "--out", "index"]) == 0
     assert main(["finetune", "siglip", str(labels), "--out", "tuned", "--steps", "2"]) == 0
-    for model, left_out in (("siglip", 0), ("tuned", 14)):
+    for model, left_out in (("siglip", None), ("tuned", 14)):
         capsys.readouterr()
         assert main(["evaluate", model, str(labels), "--json"]) == 0
         assert [row["left_out"] for row in json.loads(capsys.readouterr().out)] == [left_out] * 2

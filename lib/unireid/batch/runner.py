@@ -15,7 +15,6 @@ import torch
 
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
-from unireid.data.audit import require_sound
 from unireid.models.towers import ImageTower, TextTower
 from unireid.study import scorecard, tables
 from unireid.study.profiles import Parameters, load_profile
@@ -97,8 +96,6 @@ def _prepare(plans: NotebookPlans, folder: Path | None) -> None:
     """Finds, before the first notebook, what has gone stale and what would fail in every one."""
     workspace = plans.runs.workspace
     stages = [part for job in plans.jobs for part in job.arm.parts if not part.imported]
-    for name in workspace.profile.data.own if stages else ():
-        require_sound(workspace.data.dataset(name).table, name)
     for image in {stage.image for stage in stages if stage.image.pretrained}:
         ImageTower(image)  # It fetches the weights.
     for text in {stage.text for stage in stages if stage.reads_captions and stage.text.pretrained}:
