@@ -109,5 +109,7 @@ def remarks(table: pd.DataFrame) -> list[str]:
             "takes them as one camera."
         )
     if not has_captions(table):
-        found.append("It has no captions, so it cannot serve text queries.")
+        found.append(
+            "It has no captions (no `caption` column, or an empty one), so it cannot serve text queries."
+        )
     return found
