@@ -20,7 +20,6 @@ from unireid.batch.kernel import execute
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
 from unireid.batch.report import scorecard_as_text, write_report
-from unireid.data.audit import require_sound
 from unireid.models.towers import ImageTower, TextTower
 from unireid.study.cache import RunCache
 from unireid.study.parameters import Parameters
@@ -113,8 +112,6 @@ def _prepare(plans: NotebookPlans) -> None:
     """Finds, before the first notebook, what would fail in every one."""
     workspace = plans.runs.workspace
     stages = [part for job in plans.jobs for part in job.arm.parts if not part.imported]
-    for name in workspace.profile.data.own if stages else ():
-        require_sound(workspace.data.dataset(name).table, name)
     for image in {stage.image for stage in stages if stage.image.pretrained}:
         ImageTower(image)  # It fetches the weights.
     for text in {stage.text for stage in stages if stage.reads_captions and stage.text.pretrained}:
