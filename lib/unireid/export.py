@@ -1,7 +1,9 @@
 """A model as ONNX graphs, with all that a program without unireid needs to feed them."""
 
+import copy
 import json
 import logging
+import re
 import shutil
 import warnings
 from importlib.util import find_spec
@@ -18,15 +20,16 @@ from unireid.data.augment import PAD
 from unireid.data.images import BACKGROUND
 from unireid.models.model import ReidModel, fuse
 from unireid.models.storage import load
-from unireid.models.tokenizer import Tokenizer, WordTokenizer
+from unireid.models.tokenizer import Tokenizer, WordTokenizer, clip_tokenizer, finding, portable_clip
 from unireid.utils.errors import require
 from unireid.utils.files import atomic_write, require_folder, require_new, stamped
 
 TOLERANCE = 1e-4
-CAPTIONS = [
-    "A woman in a red coat.",
-    "man",
-    "He wears blue trousers, and carries a black bag and a red umbrella.",
+CAPTIONS = [  # with what tokenizers are most likely to disagree on
+    "",
+    "He wears blue trousers, and carries a black bag and a red umbrella. " * 40,
+    "A WOMAN\u2019S \u201cscarlet\u201d hat\uff0c 2 bags &amp; a t-shirt!",
+    "a [SEP] coat </s> <end_of_text>",
 ]
 
 
@@ -42,6 +45,8 @@ class ImageGraph(nn.Module):
 
 class TextGraph(ImageGraph):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:  # type: ignore[override]
+        if self.model.text_tower.spec.library == "unireid":
+            input_ids = input_ids % WordTokenizer.SIZE
         return fuse(self.model.text_heads(input_ids.masked_fill(attention_mask == 0, PAD)))
 
 
@@ -96,16 +101,20 @@ def _write_text(model: ReidModel, folder: Path, recipe: dict) -> list:
         "inputs": {"input_ids": ids, "attention_mask": ids},
         "outputs": ["t2i"],
     }
+    captions = CAPTIONS
     if isinstance(ours.encoder, WordTokenizer):
-        recipe["text"]["limit"] = "Words that the simulator never uses share one id, unlike in unireid."
+        captions = CAPTIONS[:-1]  # It has no special tokens.
+        recipe["text"]["limit"] = "Rare words, which CLIP spells in pieces, share one id, unlike in unireid."
     tokenizer = _portable(ours)
     tokenizer.save(f"{folder}/tokenizer.json")
-    encoded = tokenizer.encode_batch(CAPTIONS)
+    encoded = tokenizer.encode_batch(captions)
     inputs = {
         "input_ids": np.array([each.ids for each in encoded]),
         "attention_mask": np.array([each.attention_mask for each in encoded]),
     }
-    return _write(TextGraph(model), folder / "text.onnx", inputs, {"t2i": model.embed_texts(CAPTIONS)})
+    with warnings.catch_warnings(action="ignore"):  # that it cannot read a sample
+        expected = {"t2i": model.embed_texts(captions)}
+    return _write(TextGraph(model), folder / "text.onnx", inputs, expected)
 
 
 def _write(graph: nn.Module, file: Path, inputs: dict, expected: dict) -> list:
@@ -134,24 +143,25 @@ def _write(graph: nn.Module, file: Path, inputs: dict, expected: dict) -> list:
 def _portable(ours: Tokenizer) -> tokenizers.Tokenizer:
     """The same tokenizer in Hugging Face's format, which many languages read. It cuts and pads too."""
     if ours.hub:
-        theirs = tokenizers.Tokenizer.from_str(ours.hub.backend_tokenizer.to_str())
+        fields = json.loads(ours.hub.backend_tokenizer.to_str())
+        # A special token that a caption spells out is plain text.
+        fields["added_tokens"] = [token for token in fields["added_tokens"] if not token["special"]]
+        theirs = tokenizers.Tokenizer.from_str(json.dumps(fields))
     elif isinstance(ours.encoder, WordTokenizer):
-        known = WordTokenizer.KNOWN | {"[UNK]": WordTokenizer.SIZE - 1}
-        theirs = tokenizers.Tokenizer(tokenizers.models.WordLevel(known, "[UNK]"))
+        theirs = tokenizers.Tokenizer(tokenizers.models.WordLevel(_word_ids(ours.encoder), "[UNK]"))
         theirs.normalizer = tokenizers.normalizers.Lowercase()
-        theirs.pre_tokenizer = tokenizers.pre_tokenizers.Split(
-            tokenizers.Regex(WordTokenizer.WORD), "removed", invert=True
-        )
+        theirs.pre_tokenizer = finding(WordTokenizer.WORD)
     else:
-        from transformers import CLIPTokenizer
-
-        start, end = (ours.encoder.decoder[each] for each in (ours.start, ours.end))
-        special = {"bos_token": start, "eos_token": end, "unk_token": end, "pad_token": end}
-        theirs = CLIPTokenizer(
-            ours.encoder.encoder, list(ours.encoder.bpe_ranks), **special
-        ).backend_tokenizer
+        theirs = copy.deepcopy(portable_clip())
     ends = [("start", ours.start), ("end", ours.end)]
     theirs.post_processor = tokenizers.processors.TemplateProcessing("start $A end", special_tokens=ends)
     theirs.enable_truncation(ours.context)
     theirs.enable_padding(length=ours.context)
     return theirs
+
+
+def _word_ids(encoder: WordTokenizer) -> dict:
+    """The format has no hash, so common words are listed. Each id is ours, modulo the size."""
+    common = re.findall(r"(\w+)</w>", " ".join(clip_tokenizer().encoder))
+    words = {*encoder.KNOWN, *common, *map(chr, range(33, 0x2070)), *map(chr, range(0xFF01, 0xFF5F)), "[UNK]"}
+    return {word: place * encoder.SIZE + encoder.id(word) for place, word in enumerate(sorted(words))}

@@ -11,7 +11,7 @@ from tests.helpers import golden, put_pictures, same_weights
 from unireid import UserError
 from unireid.assess import assess
 from unireid.data.augment import PAD
-from unireid.models.official import SAFE_TORCH, import_official
+from unireid.models.official import SAFE_TORCH, import_official, official_spec
 from unireid.study import Claim
 from unireid.training.recipes import Matching
 
@@ -82,6 +82,15 @@ def test_irra_from_several_gpus_in_half_precision_has_the_global_head_alone(weig
         ].to_numpy().tolist() == [["i2i", 4]]
 
 
+@pytest.mark.parametrize("size", [(256, 128), (224, 224), (256, 192)])
+def test_a_checkpoint_of_another_size_opens_at_that_size(weights, tmp_path, size):
+    positions = {"base_model.visual.positional_embedding": torch.zeros(size[0] * size[1] // 256 + 1, 128)}
+    torch.save(weights | positions, tmp_path / "best.pth")
+    if size == (256, 192):  # It has as many patches as 384 x 128.
+        (tmp_path / "configs.yaml").write_text("img_aug: true\nimg_size: !!python/tuple\n- 256\n- 192\nlr: 1")
+    assert official_spec(tmp_path / "best.pth").image.size == size
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the file's code was run",)
@@ -101,7 +110,7 @@ def test_other_files_are_refused_with_the_reason(checkpoint, tmp_path):
         file.write_bytes(content)
         with pytest.raises(UserError, match="not a whole file"):
             unireid.load(file)
-    with pytest.raises(UserError, match=r"12 patches of 16 pixels.*384 x 128"):
+    with pytest.raises(UserError, match=r"12 patches of 16 pixels.*configs.yaml"):
         unireid.load(checkpoint)
 
 

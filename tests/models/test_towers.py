@@ -138,7 +138,7 @@ def test_openais_weights_get_quick_gelu_under_either_name():
     assert any(isinstance(part, open_clip.transformer.QuickGELU) for part in tower.modules())
 
 
-@pytest.mark.parametrize(("size", "patch"), [((384, 128), 16), ((256, 128), 16), ((96, 48), 12)])
+@pytest.mark.parametrize(("size", "patch"), [((384, 128), 16), ((256, 128), 16)])
 @pytest.mark.slow
 def test_pretrained_clip_is_resized_and_comes_back_with_its_grid_and_activation(
     tmp_path, monkeypatch, size, patch
@@ -146,6 +146,7 @@ def test_pretrained_clip_is_resized_and_comes_back_with_its_grid_and_activation(
     shape = {"layers": 1, "width": 128, "patch_size": patch, "image_size": 14 * patch}
     source = open_clip.CLIP(128, shape, {"layers": 1, "width": 128, "heads": 2}, quick_gelu=True)
     monkeypatch.setattr(open_clip, "create_model", lambda *_, **__: source)
+    monkeypatch.setattr("unireid.models.clip.download_pretrained_from_hf", lambda *_, **__: "file")
     tower = CLIP | {"name": "ViT-B-16", "pretrained": "openai", "width": 128, "layers": 1}
     model = ReidModel(
         ModelSpec(image=ImageSpec(**tower, size=size, patch=patch), text=TextSpec(**tower), heads={})

@@ -1,7 +1,9 @@
 """What training needs on a GPU, as far as a CPU can show it."""
 
 import contextlib
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from unireid.data.loader import AHEAD, read_ahead
 from unireid.training import Stage1Objective, custom
 from unireid.training.loop import take_step, train
 from unireid.training.progress import Progress
-from unireid.utils.devices import training_dtype
+from unireid.utils.devices import autocast, pick_device, training_dtype
 
 
 @pytest.mark.parametrize("kind", ["dynamix", "frozen"])
@@ -68,7 +70,7 @@ def test_fp16_scales_its_gradients_and_resumes_with_its_scale(shared_study, buil
 def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward(
     shared_study, build, monkeypatch
 ):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     as_on_a_gpu = lambda _, precision: training_dtype(torch.device("cuda"), precision)  # noqa: E731
     for module in ("unireid.training", "unireid.training.objective"):
         monkeypatch.setattr(f"{module}.training_dtype", as_on_a_gpu)
@@ -76,6 +78,55 @@ def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward
     assert build(shared_study.stage1()).gradient_scaler().is_enabled()
     clipped = build(shared_study.stage1(objective=own))
     assert not clipped.gradient_scaler().is_enabled() and clipped.arm.precision == "fp32"
+
+
+def test_the_gpu_that_was_chosen_is_asked_about_bf16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(7, 5), (8, 0)][device.index])
+    found = [training_dtype(torch.device("cuda", index), "auto") for index in (0, 1)]
+    assert found == [torch.float16, torch.bfloat16]
+
+
+@pytest.mark.parametrize("cause", ["driver on your system is too old", "capability 7.0"])
+def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(monkeypatch, cause):
+    def capability():
+        if "driver" in cause:
+            raise RuntimeError(f"The NVIDIA {cause}")
+        return 7, 0
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    with pytest.warns(UserWarning, match=cause):
+        assert pick_device().type == "cpu"
+    with pytest.raises(unireid.UserError, match=cause):
+        pick_device("cuda")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 6))
+    assert pick_device().type == "cuda"
+
+
+def test_a_weight_that_was_first_used_without_gradients_still_gets_one():
+    layer = torch.nn.Linear(2, 2)
+    with autocast(torch.device("cpu"), "bf16"):
+        with torch.no_grad():
+            layer(torch.ones(1, 2))
+        layer(torch.ones(1, 2, requires_grad=True)).sum().backward()
+    assert layer.weight.grad is not None
+
+
+@pytest.mark.slow
+def test_a_run_with_gradient_checkpointing_is_freed_at_once(shared_study, build, tmp_path):
+    arm = shared_study.stage1(image=VIT, epochs=1, steps=1)
+    train(build(arm), tmp_path / "first", recompute=True)  # Its imports hold on to their callers.
+    gc.disable()
+    try:
+        objective = build(arm)
+        train(objective, tmp_path / "second", recompute=True)
+        weights = [weakref.ref(weight) for weight in objective.parameters()]
+        del objective
+        assert all(weight() is None for weight in weights)
+    finally:
+        gc.enable()
 
 
 def test_scoring_switches_tf32_off_and_then_back(two_stage):

@@ -7,6 +7,7 @@ import torch
 
 from tests.helpers import KINDS, arm_of, same_weights, smoke_study
 from tests.processes import forks, status_of
+from tests.training.test_caching import last_blocks_arm
 from unireid.study import runs
 from unireid.training import loop, progress
 from unireid.training.loop import train
@@ -39,6 +40,26 @@ def test_a_run_stopped_every_few_steps_ends_with_the_same_weights(
     assert restarts
     pd.testing.assert_frame_equal(again, history)
     assert same_weights(resumed.model, whole.model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", [1, 3, 4])
+def test_sigterm_is_obeyed_after_a_checkpoint_of_that_very_step(shared_study, build, tmp_path, step):
+    arm = last_blocks_arm(shared_study, "retext").but(token_dropout=0.5)  # It draws at every step.
+    stopped, steps = build(arm), iter(range(1, 9))
+    stopped.after_step = lambda usual=stopped.after_step: (
+        usual() or (next(steps) == step and signal.raise_signal(signal.SIGTERM))
+    )
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train(stopped, tmp_path / "stopped", save_after=1000)
+    finally:
+        assert signal.signal(signal.SIGTERM, before) is signal.default_int_handler
+    assert len(torch.load(tmp_path / "stopped")["history"]) == step
+    whole, resumed = build(arm), build(arm)
+    pd.testing.assert_frame_equal(train(resumed, tmp_path / "stopped"), train(whole, tmp_path / "whole"))
+    assert same_weights(resumed, whole)
 
 
 def be_killed_while_saving(out):

@@ -1,5 +1,9 @@
+import copy
+import sys
+
 import pytest
 import torch
+from torch import nn
 
 from unireid import UserError
 from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom
@@ -42,3 +46,60 @@ def test_an_override_that_is_never_called_is_refused(base, methods, cause):
 )
 def test_one_that_is_called_in_any_way_is_taken(base, methods):
     assert custom(type("Mine", (base,), methods)).name == "Mine"
+
+
+class Adapter(nn.Module):
+    """As in LoRA, it has no effect at first."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.zeros(1))
+
+    def forward(self, values):
+        return values + self.gain * values
+
+
+def add(self, catalog, how):
+    tower = getattr(self, "online", self.model.text)
+    layer = next(part for part in tower.modules() if isinstance(part, nn.Linear))
+    self.adapter = Adapter()
+    if how == "parametrization":
+        nn.utils.parametrize.register_parametrization(layer, "weight", Adapter())
+    elif how == "module":
+        tower.neck = nn.Sequential(tower.neck, Adapter())
+    elif how == "hook":
+        layer.register_forward_hook(lambda _, __, output: self.adapter(output))
+    elif how == "forward":
+        layer.forward = lambda rows, usual=layer.forward: usual(rows) + 1
+    else:  # These leave the model as it is.
+        self.teacher = copy.deepcopy(self.model.image)
+        layer.register_forward_hook(lambda _, __, output: setattr(self, "watched", output))
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+@pytest.mark.parametrize("how", ["parametrization", "module", "hook", "forward", "harmless"])
+def test_what_a_saved_model_would_lack_is_refused_before_training(shared_study, build, stage, how):
+    arm = shared_study.stage1() if stage == 1 else shared_study.stage2()
+    kind = type("Mine", (Stage1Objective if stage == 1 else Stage2Objective,), {"setup": add})
+    arm = arm.but(objective=custom(kind, how=how))
+    if how == "harmless":
+        assert all(weight.isfinite().all() for weight in build(arm).parameters())
+    else:
+        with pytest.raises(UserError, match="a saved one cannot hold"):
+            build(arm)
+
+
+def test_a_library_outside_site_packages_is_not_taken_for_the_users_code(tmp_path, monkeypatch):
+    for name in ("their_library", "my_library"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").write_text("SCALE = 2\nodd = staticmethod(object())")
+    (tmp_path / "their_library-1.dist-info").mkdir()
+    (tmp_path / "their_library-1.dist-info/RECORD").write_text("their_library/__init__.py,,")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, count in (("their_library", 1), ("my_library", 2)):
+        library, codes = __import__(name), set()
+        for library.SCALE in (2, 3):
+            methods = {"weight": lambda self, term, library=library: library.SCALE}
+            codes.add(custom(type("Mine", (Stage2Objective,), methods)).code)
+        del sys.modules[name]
+        assert len(codes) == count

@@ -4,10 +4,12 @@ from typing import Any
 
 import open_clip
 import torch
+from open_clip.pretrained import download_pretrained_from_hf
 from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear
 
+from unireid.models import hub
 from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, load_pretrained
 from unireid.models.trunks import Top, Transformer, as_patches, through
 from unireid.utils.errors import UserError
@@ -34,9 +36,6 @@ class ClipImage(_Clip):
         if not spec.projected:
             self.net.proj = None
         if pretrained:
-            known = open_clip.get_pretrained_cfg(spec.name, _tag(spec))
-            if spec.mean == open_clip.OPENAI_DATASET_MEAN != tuple(known.get("mean", spec.mean)):
-                raise UserError(f"These weights need mean: {list(known['mean'])}, std: {list(known['std'])}.")
             weights = _pretrained(spec).visual.state_dict()
             weights["positional_embedding"] = resize_positions(weights["positional_embedding"], spec.grid)
             load_pretrained(self.net, weights, spec)
@@ -162,7 +161,7 @@ def _shape(spec: TowerSpec, side: str, pretrained: bool) -> dict[str, Any]:
     if width != tower.get("width"):
         head_width = 64
     # OpenAI's weights load under plain GELU without an error, and give other features.
-    weights = open_clip.get_pretrained_cfg(spec.name, _tag(spec)) if spec.pretrained else {}
+    weights = open_clip.get_pretrained_cfg(spec.name, spec.tag) if spec.pretrained else {}
     return {
         "width": width,
         "layers": spec.layers or tower["layers"],
@@ -174,8 +173,7 @@ def _shape(spec: TowerSpec, side: str, pretrained: bool) -> dict[str, Any]:
 
 
 def _pretrained(spec: TowerSpec) -> Any:
-    return open_clip.create_model(spec.name, pretrained=_tag(spec))
-
-
-def _tag(spec: TowerSpec) -> str:
-    return "openai" if spec.pretrained is True else str(spec.pretrained)
+    weights = spec.tag
+    if revision := hub.revision(spec):
+        weights = download_pretrained_from_hf(hub.source(spec), revision=revision)
+    return open_clip.create_model(spec.name, pretrained=weights)

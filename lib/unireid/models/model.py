@@ -24,6 +24,7 @@ from unireid.utils.errors import UserError
 Task = Literal["i2i", "t2i"]
 Heads = dict[str, Tensor]  # by head, the features of a batch
 EMBEDDING_BATCH = 64
+OVERSHOOT = 0.1  # Resizing can take colours this share past their range.
 
 
 class ReidModel(nn.Module):
@@ -116,7 +117,7 @@ class ReidModel(nn.Module):
             raise UserError(f"task must be 'i2i' or 't2i', not {task!r}.")
         images: Any = [paths] if is_one_image(paths) else paths
         read = partial(read_image, size=self.spec.image.size)
-        return self.embed_pixels(read_ahead(read, images, self.device), [task])[task]
+        return self.embed_pixels(read_ahead(read, map(_unnormalised, images), self.device), [task])[task]
 
     def embed_pixels(self, images: Iterable, tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
         """`embed_images` for several tasks at once, on what `read_image` gave."""
@@ -153,6 +154,15 @@ class ReidModel(nn.Module):
 def fuse(heads: Heads) -> Tensor:
     """One unit vector, whose cosine with another is the mean of the heads' cosines."""
     return torch.cat([normalize(head) for head in heads.values()], dim=1) / len(heads) ** 0.5
+
+
+def _unnormalised(image: Any) -> Any:
+    """The tower normalises. Colours that have been through that lie below 0, or a little above 1."""
+    if getattr(image, "shape", ())[2:] == (3,) and "float" in str(image.dtype):
+        high = image.max()
+        if image.min() < -OVERSHOOT * high or 1 + OVERSHOOT < high < 3:
+            raise UserError("This array looks normalised. Give its RGB values from 0 to 255, or from 0 to 1.")
+    return image
 
 
 def modules_of(module: nn.Module, kind: Any) -> list:

@@ -1,7 +1,10 @@
 """Checkpoints that the official RDE or IRRA code saved, as models of ours."""
 
 import fnmatch
+import math
 import pickle
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -10,7 +13,7 @@ from unireid.models.model import ReidModel
 from unireid.models.specs import ModelSpec
 from unireid.utils.errors import UserError, require
 
-OFFICIAL_SIZE = (384, 128)
+USUAL_SIZES = [(384, 128), (256, 128), (224, 224)]
 SAFE_TORCH = "2.10"  # the first whose `weights_only` has no known hole
 # Our prefixes and theirs, misspellings included. `visul_emb_layer.linear` looks like `.fc`, but is unused.
 PREFIXES = {
@@ -27,7 +30,7 @@ PREFIXES = {
 }
 
 
-def import_official(file: Path, size: tuple[int, int] = OFFICIAL_SIZE) -> ReidModel:
+def import_official(file: Path, size: tuple | None = None) -> ReidModel:
     model = ReidModel(official_spec(file, size))
     theirs = _weights(file)
     try:
@@ -37,8 +40,8 @@ def import_official(file: Path, size: tuple[int, int] = OFFICIAL_SIZE) -> ReidMo
     return model
 
 
-def official_spec(file: Path, size: tuple[int, int] = OFFICIAL_SIZE) -> ModelSpec:
-    """Read from the weights' shapes. They do not tell height from width, so `size` must."""
+def official_spec(file: Path, size: tuple | None = None) -> ModelSpec:
+    """Read from the weights' shapes. They do not tell height from width, so an unusual `size` must."""
     weights = _weights(file)
 
     def shape(name: str) -> torch.Size:
@@ -54,15 +57,25 @@ def official_spec(file: Path, size: tuple[int, int] = OFFICIAL_SIZE) -> ModelSpe
 
     patches = shape("visual.positional_embedding")[0] - 1
     patch = shape("visual.conv1.weight")[-1]
+    sizes = [size] if size else _configured_size(file) + USUAL_SIZES
+    fitting = [each for each in sizes if math.prod(each) == patches * patch**2]
     require(
-        patches * patch**2 == size[0] * size[1],
-        f"{file} has {patches} patches of {patch} pixels, which do not tile an image of {size[0]} x "
-        f"{size[1]}. Give the `size` that it was trained at. A stride below the patch is not supported.",
+        fitting,
+        f"{file} has {patches} patches of {patch} pixels, which tile no image of the sizes {sizes}. Put the "
+        "configs.yaml of its training beside it. A stride below the patch is not supported.",
     )
-    image = tower("visual.", "visual.proj") | {"size": size, "patch": patch}
+    image = tower("visual.", "visual.proj") | {"size": fitting[0], "patch": patch}
     text = tower("", "text_projection") | {"context": shape("positional_embedding")[0]}
     token_dim = len(weights.get("visul_emb_layer.fc.weight", ()))  # IRRA has no token heads.
     return ModelSpec.parse({"image": image, "text": text, "heads": {"token_dim": token_dim}})
+
+
+def _configured_size(file: Path) -> list:
+    """Both code bases save their settings beside the weights, as YAML that is not safe to load."""
+    with suppress(OSError, ValueError):
+        settings = file.with_name("configs.yaml").read_text()
+        return [tuple(map(int, size)) for size in re.findall(r"img_size:\D+(\d+)\D+(\d+)", settings)]
+    return []
 
 
 def _their_name(name: str) -> str:

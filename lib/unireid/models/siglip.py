@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from unireid.models.specs import Features, ImageSpec, TextSpec
-from unireid.models.trunks import Top, Transformer, as_patches, through
-from unireid.utils.errors import UserError
+from unireid.models.trunks import Top, Transformer, as_patches, hub_network, through
+from unireid.utils.errors import require
 
 END = 1  # the token that ends a text, and pads it too
 
@@ -19,11 +19,8 @@ class SiglipImage(Transformer):
 
     def __init__(self, spec: ImageSpec, config: Any, pretrained: bool) -> None:
         super().__init__()
-        if pretrained and {*spec.mean, *spec.std} != {0.5}:
-            raise UserError("These weights need mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5].")
-        if spec.patch != config.patch_size:
-            raise UserError(f"{spec.name} needs patch: {config.patch_size}.")
-        net = _network(transformers.SiglipVisionModel, spec.name, config, pretrained)
+        require(spec.patch == config.patch_size, f"{spec.name} needs patch: {config.patch_size}.")
+        net = _network(transformers.SiglipVisionModel, spec, config, pretrained)
         self.config = config
         self.dim = config.hidden_size
         self.patches = net.embeddings.patch_embedding
@@ -58,7 +55,7 @@ class SiglipText(Transformer):
 
     def __init__(self, spec: TextSpec, config: Any, pretrained: bool) -> None:
         super().__init__()
-        net = _network(transformers.SiglipTextModel, spec.name, config, pretrained)
+        net = _network(transformers.SiglipTextModel, spec, config, pretrained)
         self.config = config
         self.dim = net.head.out_features
         self.embeddings = net.embeddings
@@ -106,7 +103,6 @@ class _TextTop(Top):
         return self.head(self.norm(state + last.mlp(last.layer_norm2(state))))
 
 
-def _network(kind: Any, name: str, config: Any, pretrained: bool) -> Any:
+def _network(*given: Any) -> Any:
     """We keep its parts under names of our own, since the library's differ between its versions."""
-    net = kind.from_pretrained(name, config=config, dtype=torch.float32) if pretrained else kind(config)
-    return next(part for part in net.modules() if hasattr(part, "encoder"))
+    return next(part for part in hub_network(*given).modules() if hasattr(part, "encoder"))

@@ -25,6 +25,10 @@ class TowerSpec(Settings):
     mlp_ratio: Annotated[float, Field(gt=0, le=64)] | None = None
     neck: bool = False  # batch norm on the pooled feature
 
+    @property
+    def tag(self) -> str:
+        return "openai" if self.pretrained is True else str(self.pretrained)
+
     def check(self) -> None:
         is_small = self.name == "small" and not self.layers
         fault = 'unireid has only the tower "small", with fixed layers; give another `library`'

@@ -6,19 +6,24 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from functools import cache
+from html.entities import name2codepoint
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tokenizers
 import torch
+from tokenizers import normalizers, pre_tokenizers
 
 from unireid.data.augment import PAD, Vocabulary
+from unireid.models.hub import pinned
 from unireid.models.specs import TextSpec
 from unireid.models.trunks import hub_config, is_siglip
-from unireid.utils.errors import UserError, require_caption
+from unireid.utils.errors import UserError, require, require_caption
 
 NOT_LATIN = re.compile(r"[^\0-\u036f\u1e00-\u206f]")
+PLAIN = re.compile("[ -%'-;=-~]*")  # ASCII without & or <
 CLIP_MASK = 49405  # RDE borrows the last word of the vocabulary, "jekyll"
 # Those of the simulated captions. Saved models depend on their order.
 WORDS = """
@@ -40,14 +45,14 @@ class Tokenizer:
             self.start, self.end, mask = range(3)
             ordinary: Any = list(WordTokenizer.KNOWN.values())
         elif spec.library == "open_clip":
-            self.encoder = clip = _clip_tokenizer()
+            self.encoder = clip = clip_tokenizer()
             self.start, self.end = clip.all_special_ids
             mask = CLIP_MASK
             ordinary = range(1, mask)
         else:
             config = hub_config(spec, saved)
             siglip = is_siglip(config.model_type)
-            self.hub = self.encoder = hub = _hub_tokenizer(spec.name, saved, siglip)
+            self.hub = self.encoder = hub = _hub_tokenizer(spec, saved, siglip)
             self.start = hub.cls_token_id
             self.end = hub.sep_token_id
             mask = hub.mask_token_id
@@ -56,14 +61,16 @@ class Tokenizer:
                 self.start = self.end = hub.eos_token_id
                 mask = hub.unk_token_id
                 self.context = min(spec.context, config.max_position_embeddings + 1)
-        self.special = {*hub.all_special_ids} - {hub.unk_token_id} if self.hub else {self.start, self.end}
         self.vocabulary = Vocabulary(mask, np.array(ordinary))
 
     def words(self, text: str) -> list[int]:
         """A caption that spells out a special token must not end itself early."""
-        options = {"add_special_tokens": False, "verbose": False} if self.hub else {}
         text = require_caption(text).encode(errors="backslashreplace").decode()  # bytes that are not UTF-8
-        return [word for word in self.encoder.encode(text, **options) if word not in self.special]
+        if self.hub:
+            return self.hub.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        if isinstance(self.encoder, WordTokenizer) or PLAIN.fullmatch(text):
+            return self.encoder.encode(text)
+        return portable_clip().encode(text).ids  # It is slower, but an export then reads any text as we do.
 
     def unknown(self, text: str) -> list[str]:
         """Words that Hugging Face's tokenizers turn into [UNK]. The others lack it, and know English."""
@@ -126,25 +133,32 @@ class WordTokenizer:
         return re.findall(self.WORD, text.lower())
 
     def encode(self, text: str) -> list[int]:
-        return [
-            self.KNOWN.get(word) or self.SIZE - 1 - zlib.crc32(ascii(word).encode()) % self.SPARE
-            for word in self.split(text)
-        ]
+        return list(map(self.id, self.split(text)))
+
+    def id(self, word: str) -> int:
+        return self.KNOWN.get(word) or self.SIZE - 1 - zlib.crc32(ascii(word).encode()) % self.SPARE
 
 
-def _hub_tokenizer(name: str, saved: Path | None, siglip: bool) -> Any:
-    import tokenizers
+def _hub_tokenizer(spec: TextSpec, saved: Path | None, siglip: bool) -> Any:
     import transformers
 
     if not (saved or siglip):
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            spec.name, trust_remote_code=False, **pinned(spec, "tokenizer.json")
+        )
     if not saved:  # SigLIP's own class needs sentencepiece. Its JSON form lacks three punctuation marks.
-        hub = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+        hub = transformers.PreTrainedTokenizerFast.from_pretrained(
+            spec.name, **pinned(spec, "tokenizer.json")
+        )
+        require(
+            hub.pad_token_id == hub.eos_token_id,
+            f"{spec.name} pads its texts unlike the first SigLIP, whose text tower alone is supported.",
+        )
         steps = [
-            tokenizers.normalizers.Replace(tokenizers.Regex("[/<>]"), ""),
+            normalizers.Replace(tokenizers.Regex("[/<>]"), ""),
             hub.backend_tokenizer.normalizer,
         ]
-        hub.backend_tokenizer.normalizer = tokenizers.normalizers.Sequence(list(filter(None, steps)))
+        hub.backend_tokenizer.normalizer = normalizers.Sequence(list(filter(None, steps)))
         return hub
     # We read the files, since the library cannot open a path that is not Unicode.
     backend = tokenizers.Tokenizer.from_buffer((saved / "tokenizer.json").read_bytes())
@@ -154,7 +168,38 @@ def _hub_tokenizer(name: str, saved: Path | None, siglip: bool) -> Any:
 
 
 @cache
-def _clip_tokenizer() -> Any:
+def clip_tokenizer() -> Any:
     from open_clip import SimpleTokenizer
 
     return SimpleTokenizer()
+
+
+@cache
+def portable_clip() -> tokenizers.Tokenizer:
+    """open_clip's tokenizer in a format that can be exported, with its mending of text as replacements.
+
+    Those are the HTML entities and misread UTF-8 of Western text, and every character that is mended alone.
+    """
+    from open_clip.tokenizer import basic_clean
+
+    western = [*range(32, 0x180), *range(0x2000, 0x2070)]
+    entities = [f"&{name};" for name in [*name2codepoint, "apos"]]
+    entities += [form % code for code in western for form in ("&#%d;", "&#x%x;")]
+    misread = [chr(code).encode().decode("sloppy-windows-1252") for code in western]  # a codec of ftfy's
+    single = map(chr, [*range(0x300), *western, 0x3000, *range(0xFB00, 0xFB07), *range(0xFEFF, 0xFFFE)])
+    mended = {
+        text: basic_clean(f"a{text}b")[1:-1] for text in ["&amp;amp;", "&amp;", *entities, *misread, *single]
+    }
+    steps = [normalizers.Replace(text, mended[text]) for text in mended if mended[text] != text]
+    special = normalizers.Replace(tokenizers.Regex("<(start|end)_of_text>"), " ")
+    clip = clip_tokenizer()
+    bpe = tokenizers.models.BPE(clip.encoder, list(clip.bpe_ranks), end_of_word_suffix="</w>")
+    portable = tokenizers.Tokenizer(bpe)
+    portable.normalizer = normalizers.Sequence([*steps, normalizers.NFC(), normalizers.Lowercase(), special])
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    portable.pre_tokenizer = pre_tokenizers.Sequence([finding(clip.pat.pattern), as_bytes])
+    return portable
+
+
+def finding(pattern: str) -> Any:
+    return pre_tokenizers.Split(tokenizers.Regex(pattern), "removed", invert=True)

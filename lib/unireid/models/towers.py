@@ -4,8 +4,6 @@
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +12,11 @@ from torch import Tensor, nn
 
 from unireid.data.augment import PAD
 from unireid.models import small, trunks
+from unireid.models.backbones import require_supported
+from unireid.models.hub import fetching
 from unireid.models.specs import NOT_A_CANDIDATE, Features, ImageSpec, TextSpec
 from unireid.models.tokenizer import Tokenizer
 from unireid.utils.devices import send
-from unireid.utils.errors import UserError, lacks_memory
 
 
 class ImageTower(nn.Module):
@@ -30,7 +29,7 @@ class ImageTower(nn.Module):
     def __init__(self, spec: ImageSpec, saved: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
-        with _fetching(spec, saved):
+        with fetching(spec, saved):
             self.trunk = _trunk(spec, saved)
         self.dim = self.trunk.dim
         self.neck = _neck(self.dim, spec.neck)
@@ -69,9 +68,9 @@ class TextTower(nn.Module):
     def __init__(self, spec: TextSpec, dim: int, saved: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
-        with _fetching(spec, saved):
-            self.tokenizer = Tokenizer(spec, saved)
+        with fetching(spec, saved):
             self.trunk = trunk = _trunk(spec, saved)
+            self.tokenizer = Tokenizer(spec, saved)
         # A trunk that was aligned with images ends in a projection of its own, which is all that RDE has.
         is_projected = trunk.dim == dim and not isinstance(trunk, trunks.TransformersText)
         self.projection = nn.Identity() if is_projected else nn.Linear(trunk.dim, dim)
@@ -113,6 +112,8 @@ class TextTower(nn.Module):
 
 
 def _trunk(spec: Any, saved: Path | None) -> Any:
+    if not saved:
+        require_supported(spec)
     pretrained = spec.pretrained and not saved
     is_image = isinstance(spec, ImageSpec)
     kind: Any
@@ -134,20 +135,6 @@ def _trunk(spec: Any, saved: Path | None) -> Any:
             kind = trunks.TransformersImage if is_image else trunks.TransformersText
         return kind(spec, config, pretrained)
     return kind(spec, pretrained)
-
-
-@contextmanager
-def _fetching(spec: Any, saved: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Each library wraps a failed download in errors of its own.
-        needs_hub = spec.pretrained or spec.library == "transformers"
-        if saved or not needs_hub or isinstance(error, UserError) or lacks_memory(error):
-            raise
-        raise UserError(
-            f"Cannot get the pretrained {spec.name}. Check its name, and connect to the network once: it is "
-            f"then kept in the Hugging Face cache. The cause: {str(error).partition(chr(10))[0]}"
-        ) from None
 
 
 def _neck(dim: int, wanted: bool) -> nn.Module:

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unireid.models import hub
 from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, require_blocks
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, require
 
 
 class Transformer(nn.Module):
@@ -67,13 +68,13 @@ class TimmImage(nn.Module):
         import timm
 
         super().__init__()
-        if not timm.is_model(spec.name):
-            raise UserError(f"timm has no model {spec.name!r}. Try resnet18.a1_in1k.")
-        narrow: dict[str, Any] = {}
+        options: dict = {}
         if width := spec.width:
-            narrow = {"channels": (width, 2 * width, 4 * width, 8 * width), "stem_width": width // 2}
+            options = {"channels": (width, 2 * width, 4 * width, 8 * width), "stem_width": width // 2}
+        if pretrained and hub.revision(spec):
+            options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{hub.source(spec)}@{hub.revision(spec)}"}
         self.net: Any = timm.create_model(
-            spec.name, pretrained=pretrained, features_only=True, out_indices=[spec.layers or -1], **narrow
+            spec.name, pretrained=pretrained, features_only=True, out_indices=[spec.layers or -1], **options
         )
         self.is_a_chain = isinstance(self.net, timm.models.FeatureListNet)
         channels = self.net.feature_info.channels()[-1]  # type: ignore[union-attr, operator]
@@ -111,8 +112,7 @@ class _Transformers(nn.Module):
         from transformers import AutoModel
 
         super().__init__()
-        make = partial(AutoModel.from_pretrained, spec.name) if pretrained else AutoModel.from_config
-        self.net = make(config=config, dtype=torch.float, trust_remote_code=False)
+        self.net = hub_network(AutoModel, spec, config, pretrained)
         self.net.pooler = None
         self.config = self.net.config
         self.dim = config.hidden_size
@@ -154,14 +154,27 @@ class TransformersText(_Transformers):
         return self.features(ids, attention_mask=mask)
 
 
+def hub_network(kind: Any, spec: Any, config: Any, pretrained: bool) -> Any:
+    if not pretrained:
+        return getattr(kind, "from_config", kind)(config).float()
+    options = hub.pinned(spec, "model.safetensors") | {"dtype": torch.float, "output_loading_info": True}
+    net, found = kind.from_pretrained(spec.name, config=config, **options)
+    missing = sorted(name for name in found["missing_keys"] if "pooler" not in name)  # We use no pooler.
+    require(not missing, f"The weights of {spec.name} lack {len(missing)} tensors, such as {missing[:1]}.")
+    return net
+
+
 def hub_config(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
     """What a Hugging Face model says of itself, or of this tower if it has two."""
     import transformers
 
     transformers.logging.set_verbosity_error()  # Cutting layers off is meant, and needs no report.
     transformers.logging.disable_progress_bar()
-    fields, _ = transformers.PretrainedConfig.get_config_dict(saved or spec.name)
-    for name in ("out_features", "out_indices", "stage_names"):  # DINOv2's may name blocks that are cut off.
+    fields, _ = transformers.PretrainedConfig.get_config_dict(
+        saved or spec.name, revision=None if saved else hub.revision(spec)
+    )
+    # DINOv2's may name blocks that are cut off, and any may name code to download and run.
+    for name in "out_features", "out_indices", "stage_names", "auto_map":
         fields.pop(name, None)
     if is_siglip(fields.get("model_type", "")):
         side = "Vision" if isinstance(spec, ImageSpec) else "Text"
@@ -173,9 +186,12 @@ def hub_config(spec: ImageSpec | TextSpec, saved: Path | None) -> Any:
         )
     else:
         config = transformers.AutoConfig.for_model(**fields)
-    if spec.pretrained and not saved and (spec.layers or 0) > config.num_hidden_layers:
-        raise UserError(f"{spec.name} has {config.num_hidden_layers} layers, not {spec.layers}.")
-    config.num_hidden_layers = spec.layers or config.num_hidden_layers
+    if spec.layers:
+        require(
+            saved or not spec.pretrained or spec.layers <= config.num_hidden_layers,
+            f"{spec.name} has {config.num_hidden_layers} layers, not {spec.layers}.",
+        )
+        config.num_hidden_layers = spec.layers
     config._attn_implementation = None  # A stored one could name a kernel to download and run.
     return config
 

@@ -8,16 +8,25 @@ import torch
 from unireid.data.catalog import Catalog
 from unireid.models.model import ReidModel
 from unireid.training.arms import Arm, Joint, Stage1, Stage2
+from unireid.training.checks import check_arm, custom, require_saved_whole
 from unireid.training.dynamix import DynaMixObjective
 from unireid.training.joint import JointObjective, Rehearsal
 from unireid.training.objective import Objective
-from unireid.training.own_objective import custom
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 from unireid.utils.devices import training_dtype
 from unireid.utils.errors import require
 
-__all__ = ["Joint", "Rehearsal", "Stage1", "Stage1Objective", "Stage2", "Stage2Objective", "custom"]
+__all__ = [
+    "Joint",
+    "Rehearsal",
+    "Stage1",
+    "Stage1Objective",
+    "Stage2",
+    "Stage2Objective",
+    "check_arm",
+    "custom",
+]
 
 OBJECTIVES: dict = {
     "ReText": Stage1Objective,
@@ -45,4 +54,7 @@ def build_objective(arm: Arm, catalog: Catalog, start: ReidModel | None, device:
     torch.manual_seed(arm.seed)
     objective = kind.build(arm, catalog, start).to(device)
     objective.setup(catalog, **settings)
-    return objective.to(device)
+    objective.to(device)
+    if arm.objective:
+        require_saved_whole(objective)
+    return objective

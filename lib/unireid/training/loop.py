@@ -38,9 +38,9 @@ def train(
     """
     arm = objective.arm
     steps = len(objective.batches)
-    with sped_up(objective, workers, compiled, recompute):
-        optimiser = arm.optimiser.build(objective.parameter_groups())
-        progress = Progress(checkpoint, objective, optimiser, label, save_after, curves)
+    optimiser = arm.optimiser.build(objective.parameter_groups())
+    progress = Progress(checkpoint, objective, optimiser, label, save_after, curves)
+    with progress, sped_up(objective, workers, compiled, recompute):
         while progress.done < arm.epochs * steps:
             epoch, first = divmod(progress.done, steps)  # A resumed run may start within an epoch.
             objective.train()
@@ -57,7 +57,6 @@ def train(
                     objective.model.text.steady_neck()
                 progress.log(batch, terms)
                 progress.pause_if_due(validate.get(progress.done))  # to validate, draw curves and save
-    progress.bar.close()
     return pd.DataFrame(progress.history)
 
 
@@ -82,5 +81,5 @@ def take_step(
 
 
 def _seed(*place: int) -> None:
-    """Seeding wherever a run can resume spares the checkpoint any random state."""
+    """Seeding at every checkpoint spares it the random state of each process and GPU."""
     torch.manual_seed(np.random.default_rng([*place, distributed.rank()]).integers(2**32))

@@ -3,10 +3,14 @@
 import io
 import math
 import pickle
+import signal
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from signal import SIGTERM
 from time import monotonic
+from typing import Any, Self
 
 import torch
 from tqdm import tqdm
@@ -15,7 +19,7 @@ from unireid.models.model import modules_of
 from unireid.models.shortcuts import LastBlocks
 from unireid.training.objective import Objective, Terms
 from unireid.utils.curves import Curves
-from unireid.utils.distributed import broadcast, broadcast_statistics, is_main
+from unireid.utils.distributed import broadcast, broadcast_statistics, is_main, world_size
 from unireid.utils.errors import DivergedError, UserError
 from unireid.utils.files import atomic_write, flush, stamped, unstamped
 
@@ -32,6 +36,8 @@ class Progress:
     label: str = ""
     save_after: float = 0.0
     curves: Curves | None = None
+    handler: Any = None  # the usual one of SIGTERM
+    is_stopping = False
 
     def __post_init__(self) -> None:
         """Loads the checkpoint, if there is one."""
@@ -52,6 +58,23 @@ class Progress:
         self.began = monotonic()
         self.next_save = self.began + self.save_after
 
+    def __enter__(self) -> Self:
+        """Holds SIGTERM back until there is a checkpoint. A scheduler sends it before it kills a job."""
+        if threading.current_thread() is threading.main_thread():
+            self.handler = signal.signal(SIGTERM, self._on_sigterm)
+        return self
+
+    def _on_sigterm(self, *_: Any) -> None:
+        self.is_stopping = True
+        signal.signal(SIGTERM, self.handler)  # A second one is obeyed at once.
+
+    def __exit__(self, *_: Any) -> None:
+        self.bar.close()
+        if self.handler is not None:
+            signal.signal(SIGTERM, self.handler)
+        if self.is_stopping:
+            signal.raise_signal(SIGTERM)
+
     @property
     def done(self) -> int:
         return len(self.history)
@@ -69,6 +92,7 @@ class Progress:
     def pause_if_due(self, validate: Callable | None) -> None:
         """Every few steps: read the losses, validate, draw the curves, and save if it is time."""
         is_resumable = self.done % self.steps % READ_EVERY == 0
+        is_resumable |= self.is_stopping and world_size() == 1  # Several processes would have to agree.
         if not (is_resumable or validate):
             return
         rows = self.history[self.read :]
@@ -81,8 +105,12 @@ class Progress:
             rows[-1] |= validate()
         if self.curves:
             self.curves.add(self.history, rows, seconds)
-        if is_resumable and broadcast(monotonic() >= self.next_save):
-            self._save()
+        if is_resumable:
+            stops, is_due = broadcast((self.is_stopping, monotonic() >= self.next_save))
+            if stops or is_due:
+                self._save()
+            if stops:
+                raise SystemExit(128 + SIGTERM)
         self.began = monotonic()
 
     def _read(self, rows: list[dict]) -> None:
@@ -122,6 +150,7 @@ class Progress:
                 "scaler": self.scaler.state_dict(),
                 "history": self.history,
                 "notes": self.notes,
+                "random": torch.get_rng_state(),  # for a run that stops between two seedings
             }
             content = io.BytesIO()  # torch would not say that the disk is full.
             torch.save(stamped("checkpoint", state), content)
@@ -145,6 +174,7 @@ class Progress:
             self.scaler.load_state_dict(state["scaler"])
         self.history = state["history"]
         self.notes = state["notes"]
+        torch.set_rng_state(state.get("random", torch.get_rng_state()))
 
 
 def _images(batch: Mapping) -> int:

@@ -1,6 +1,9 @@
 """Which device to use, in which precision, and how long it takes."""
 
+import re
+import shutil
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
@@ -13,22 +16,41 @@ Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = ["cuda", *present] if torch.cuda.is_available() else []
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *gpus] if gpus and not _gpu_fault() else []
     if torch.backends.mps.is_available():
         present += "mps", "mps:0"
     present.append("cpu")
     if name == "auto":
         name = present[0]
+        if name == "cpu" and (gpus or shutil.which("nvidia-smi")):
+            warnings.warn(f"The GPU cannot be used, so the CPU is. {_gpu_fault()}", stacklevel=1)
     if str(name) not in present:
-        raise UserError(f"There is no device {str(name)!r} here. Choose from: auto, {', '.join(present)}.")
+        cause = _gpu_fault() if "cuda" in str(name) else ""
+        raise UserError(
+            f"There is no device {str(name)!r} here. Choose from: auto, {', '.join(present)}. {cause}"
+        )
     return torch.device(name)
+
+
+def _gpu_fault() -> str:
+    """Why torch cannot use a GPU, if it cannot."""
+    try:
+        major, minor = torch.cuda.get_device_capability()
+    except (AssertionError, RuntimeError) as error:  # no CUDA in this torch, no driver, or too old a one
+        return str(error)
+    built_for = re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if built_for and 10 * major + minor < min(map(int, built_for)):
+        return (
+            f"This torch has no code for a GPU of capability {major}.{minor}. Install one for an older CUDA."
+        )
+    return ""
 
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
@@ -43,7 +65,9 @@ def training_dtype(device: torch.device, precision: Precision) -> torch.dtype:
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     dtype = training_dtype(device, precision)
     is_half = dtype != torch.float
-    return torch.autocast(device.type, dtype if is_half else None, is_half)
+    # Older versions of torch can reuse a cast that was made under `no_grad`, and so lose its gradient.
+    may_reuse = torch.__version__ >= "2.14"
+    return torch.autocast(device.type, dtype if is_half else None, is_half, cache_enabled=may_reuse)
 
 
 @contextmanager

@@ -159,7 +159,9 @@ class _Walk:
             return thing.fget, thing.fset
         if isinstance(thing, FunctionType | staticmethod | classmethod) or hasattr(type(thing), "cache_info"):
             settings = [value for value in _closure(thing) if isinstance(value, Plain | tuple)]
-            return thing.__module__, thing.__name__, getattr(thing, "__wrapped__", None), settings
+            return [
+                getattr(thing, name, None) for name in ("__module__", "__name__", "__wrapped__")
+            ], settings
         if type(thing).__module__.startswith("unireid.") and hasattr(type(thing), "fingerprint"):
             return [thing.fingerprint]  # without its caches, which fill as a study goes on
         try:  # Any other object is what pickle would keep of it.
@@ -173,12 +175,21 @@ class _Walk:
     def _is_own(self, module: str) -> bool:
         """Neither Python's, nor ours, nor an installed library's."""
         package = module.partition(".")[0]
-        file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
-        is_installed = any(map(file.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()]))
-        if package != "__main__" and (is_installed or package in {"unireid", *sys.stdlib_module_names}):
+        if package != "__main__" and (
+            package in {"unireid", *sys.stdlib_module_names} or _is_installed(package)
+        ):
             return False
         self.modules |= {module} - {"__main__"}
         return True
+
+
+def _is_installed(package: str) -> bool:
+    """In site-packages, or wherever else an installer has listed it, as `pip install --target` does."""
+    file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
+    if any(map(file.is_relative_to, [*site.getsitepackages(), site.getusersitepackages()])):
+        return True
+    records = file.parent.parent.glob("*.dist-info/RECORD")
+    return any(f"\n{package}/".encode() in b"\n" + record.read_bytes() for record in records)
 
 
 def _members(names: Mapping) -> list:
