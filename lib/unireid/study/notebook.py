@@ -12,7 +12,7 @@ import torch
 
 from unireid.data.catalog import NO_VALIDATION
 from unireid.models.model import ReidModel, Task
-from unireid.models.official import OFFICIAL_SIZE, official_spec
+from unireid.models.official import official_spec
 from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import HeadSpec, ModelSpec
 from unireid.study import explorable, paper, scorecard, tables
@@ -86,7 +86,7 @@ class Study:
         second = self.stage2(first, frozen=False, **changes).but(start=None)
         return Joint(first=first, second=second, weight=self.profile.joint_weight)
 
-    def imported(self, file: str | Path, target: str, size: tuple[int, int] = OFFICIAL_SIZE) -> Stage2:
+    def imported(self, file: str | Path, target: str, size: tuple[int, int] | None = None) -> Stage2:
         """An official RDE or IRRA checkpoint, trained on the whole of `target`: an arm, or a start."""
         spec = official_spec(file := Path(file).expanduser().absolute(), size)
         fields = {"image": spec.image, "text": spec.text, "heads": spec.heads, "frozen": False}

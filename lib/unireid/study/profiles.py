@@ -18,7 +18,6 @@ from pydantic import (
 
 from unireid.data.roles import Roles
 from unireid.data.simulation import World
-from unireid.models.official import OFFICIAL_SIZE
 from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import ImageSpec, TowerSpec
 from unireid.training.arms import Stage1, Stage1Recipe, Stage2, Stage2Recipe
@@ -72,7 +71,7 @@ class Pace(Settings):
 class Checkpoint(Settings):
     file: Path  # saved by the official RDE or IRRA code
     target: str  # the data set that it was trained on
-    size: tuple[PositiveInt, PositiveInt] = OFFICIAL_SIZE
+    size: tuple[PositiveInt, PositiveInt] | None = None
 
 
 class Profile(Settings):
