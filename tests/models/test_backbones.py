@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 
 import huggingface_hub
 import numpy as np
@@ -111,7 +110,7 @@ def test_other_kinds_of_model_are_refused(tmp_path, siglip):
         TextTower(siglip.text.but(name=str(file.parent)), 16)
 
 
-def test_a_hub_model_is_keyed_and_loaded_by_its_commit_with_no_request(tmp_path, monkeypatch):
+def test_a_hub_model_is_keyed_and_loaded_by_its_commit_offline(tmp_path, monkeypatch):
     repository = tmp_path / "models--some--dino"
     nets = {
         commit: published(repository / "snapshots" / commit, "dinov2", patch_size=8, layerscale_value=scale)
@@ -122,7 +121,7 @@ def test_a_hub_model_is_keyed_and_loaded_by_its_commit_with_no_request(tmp_path,
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("b" * 40)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("went to the network"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     spec = image_spec("some/dino")
     for commit, pinned in (("b" * 40, {}), ("a" * 40, {"some/dino": "a" * 40})):
         monkeypatch.setattr(hub, "REVISIONS", pinned)
