@@ -150,7 +150,8 @@ def doubling(tmp_path):
                 computed.append(numbers[place])
                 yield weight * torch.ones(1) * numbers[place]
 
-        return [each.item() for each in cache([torch.tensor(number) for number in numbers], encode)], computed
+        found = cache([torch.tensor(number) for number in numbers], encode)
+        return [each.item() for each in found], list(dict.fromkeys(computed))
 
     return cache, ask
 
@@ -213,6 +214,7 @@ def test_a_cache_that_is_deleted_during_a_run_changes_no_loss(shared_study, buil
             part.register_forward_hook(lambda *_: shutil.rmtree(tmp_path / "robbed", ignore_errors=True))
     expected, found = train(kept, tmp_path / "kept.pt"), train(robbed, tmp_path / "robbed.pt")
     np.testing.assert_allclose(found, expected, rtol=1e-3)
+    assert kind == "frozen" or same_weights(kept, robbed)  # A caption's last bits depend on its padding.
 
 
 def test_the_caches_that_were_used_longest_ago_make_room(doubling, tmp_path):

@@ -21,6 +21,9 @@ from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
 
 CODE = source_digest("models/*.py")
+# Inputs that are computed together. Fewer take other kernels, so that their last bits, and then a run's
+# weights, would depend on what the cache happened to hold.
+FEWEST = 4
 WAIT_SECONDS = 600  # for another process that is writing
 # A row that fails its checksum is not found, and so is computed again and replaced.
 TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, shape BLOB, value BLOB, checksum INT)"
@@ -89,6 +92,8 @@ class FeatureCache:
             wanted = [key for key in group if key not in found]
             if not wanted:
                 continue
+            if not self.at_once:  # Early blocks cost too much to repeat, and half precision hides most of it.
+                wanted += wanted[:1] * (FEWEST - len(wanted))
             # Whichever run comes first computes them, so its precision must not matter.
             with torch.no_grad(), full_precision(self.weights[0].device):
                 for key, features in zip(wanted, encode([places[key] for key in wanted]), strict=True):
