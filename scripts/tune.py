@@ -10,8 +10,8 @@ import pandas as pd
 
 from unireid.study import Study
 from unireid.study.planning import Plan
-from unireid.study.scheduler import schedule, side_by_side
-from unireid.training.arms import Arm, stages
+from unireid.study.scheduler import side_by_side, train_ahead
+from unireid.training.arms import Arm
 from unireid.utils.files import write_csv
 
 STEPS = (-1, 0, 1)
@@ -51,8 +51,7 @@ def candidates(study: Study, step: int) -> dict[str, tuple[str, list[Arm], list[
 def search(study: Study) -> pd.DataFrame:
     tried = [(setting, step, *rest) for step in STEPS for setting, rest in candidates(study, step).items()]
     every = {f"candidate {number}": arm for number, arm in enumerate(arm for row in tried for arm in row[3])}
-    jobs = sorted(Plan(study.runs, every).jobs, key=lambda job: len(stages(job.arm)))
-    list(schedule(study.runs, jobs, "val", side_by_side(study.profile)))
+    list(train_ahead(study.runs, Plan(study.runs, every).jobs, "val", side_by_side(study.profile)))
     rows = []
     for setting, step, value, arms, tasks in tried:
         scores = study.validated({f"candidate {number}": arm for number, arm in enumerate(arms)})

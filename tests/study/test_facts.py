@@ -85,6 +85,37 @@ def test_running_a_notebook_again_changes_no_file(lab):
     assert files_of(study) == before
 
 
+def test_claims_of_several_cells_stand_together_however_often_each_runs(lab):
+    study, results = lab("03")
+    first = Claim(id="03", claim="A wins", task="i2i", better="a", worse="b")
+    study.judge(results, first.but(id="mine", claim="Badly put"))
+    study.judge(results, first.but(id="mine"))
+    before = files_of(study)
+    study.judge(results, first)
+    assert files_of(study) == before and study.verdict("mine").row["claim"] == "A wins"
+    assert shown(study, "tables/scorecard.csv")["id"].tolist() == ["03", "mine"]
+
+
+def test_an_arm_that_is_edited_by_hand_leaves_no_view_of_its_old_scores(lab, open_study):
+    study, _ = lab("03")
+    for name in ("03_mine.ipynb", "report.html"):
+        study.workspace.folder.write_text(name, "A wins")
+    study = open_study("03", profile=study.parameters.profile)
+    before = files_of(study)
+    study.plan({"a": study.stage1(captioned=(), epochs=1, watches=0), "new": study.stage1()})
+    assert files_of(study) == before
+    study.plan({"a": study.stage1(captioned=(), epochs=2, watches=0)})
+    left = {file.relative_to(study.folder).parts[0] for file in files_of(study)}
+    assert left - {"cache"} == {"data", "runs", "scores", "results.json", ".written.json"}
+
+
+def test_a_caution_does_not_outlast_its_data(lab, tmp_path):
+    lab("00")[0].caution("These labels are poor.")
+    relabel(tmp_path)
+    lab("00")
+    assert "poor" not in (tmp_path / "mine/questions/00.json").read_text()
+
+
 def test_results_that_a_spreadsheet_saved_are_kept_and_never_read(lab, tmp_path):
     study, _ = lab("03")
     file = study.folder / "results.csv"

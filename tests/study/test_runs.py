@@ -37,7 +37,7 @@ def test_a_run_is_trained_again_if_its_start_has_other_weights(trained_study, mo
     arms = {"ours": study.stage2(study.stage1())}
     before = study.run(arms).averages
     shutil.rmtree(study.train(study.stage1()).folder)
-    assert plan_of(study, arms).table()["state"].tolist() == ["to train", "to train"]
+    assert len(plan_of(study, arms).jobs) == 2
     monkeypatch.setattr(Stage1Objective, "after_step", lambda _: None)
     assert study.run(arms).averages.equals(before)  # The scores are there, so nothing is trained.
     study.train(study.stage1())
@@ -67,7 +67,7 @@ def test_the_hash_follows_the_arm_and_the_data_but_not_their_place(
 def test_a_first_estimate_follows_this_machines_speed(open_study, monkeypatch):
     def estimate():
         study = open_study(overrides={"pace.yardstick": 2.0})
-        return plan_of(study, {"ours": study.stage1()}).table()["seconds"].item()
+        return plan_of(study, {"ours": study.stage1()}).jobs[0].seconds
 
     torch.manual_seed(0)
     assert estimate() > 0 and torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(0))

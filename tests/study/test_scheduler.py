@@ -38,20 +38,20 @@ def test_a_run_whose_start_is_training_lets_a_later_one_pass(open_study, monkeyp
     jobs = plan_of(study, arms).jobs
     assert [bool(job.arm.start) for job in jobs] == [False, True, False]
 
-    def work(_, number, *rest):
-        is_in_time = number == 2 or passed.wait(10)  # The other two would hold both processes.
-        ended.append((number, is_in_time))
+    def work(_, job, split):
+        is_in_time = job == jobs[2] or passed.wait(10)  # The other two would hold both processes.
+        ended.append((job, is_in_time))
         passed.set()
-        return number
+        return job.id
 
-    def threads(count, results):
-        return joblib.Parallel(count, backend="threading", return_as=results, pre_dispatch="n_jobs")
+    def threads(count):
+        return joblib.Parallel(count, "threading", return_as="generator_unordered", pre_dispatch="n_jobs")
 
     monkeypatch.setattr(scheduler, "_in_worker", work)
     monkeypatch.setattr(scheduler, "_pool", threads)
-    for number, _ in enumerate(scheduler.schedule(study.runs, jobs, processes=2)):
-        assert (number, True) in ended
-    assert number == 2 and ended[0] == (2, True)
+    for job, _ in zip(jobs, scheduler.train_ahead(study.runs, jobs, "test", 2), strict=True):
+        assert (job, True) in ended
+    assert ended[0] == (jobs[2], True)
 
 
 def test_a_run_whose_start_has_failed_is_not_put_off(open_study, monkeypatch):
@@ -60,10 +60,10 @@ def test_a_run_whose_start_has_failed_is_not_put_off(open_study, monkeypatch):
     jobs, begun = plan_of(study, {"two_stage": study.stage2(study.stage1())} | others).jobs, []
 
     def in_turn(tasks):
-        for _, (_, number, *_), _ in tasks:
-            begun.append(number)  # It trains nothing, as if each run failed.
-            yield number
+        for _, (_, job, _), _ in tasks:
+            begun.append(job)  # It trains nothing, as if each run failed.
+            yield job.id
 
     monkeypatch.setattr(scheduler, "_pool", lambda *_: in_turn)
-    list(scheduler.schedule(study.runs, jobs, processes=2))
-    assert begun == list(range(6))
+    list(scheduler.train_ahead(study.runs, jobs, "test", 2))
+    assert begun == jobs

@@ -10,7 +10,6 @@ import shutil
 import sys
 import threading
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -24,11 +23,10 @@ from ipykernel.kernelapp import launch_new_instance
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning import LocalProvisioner
-from jupyter_core.utils import run_sync
 from nbclient.exceptions import DeadKernelError
 from threadpoolctl import threadpool_limits
 
-from unireid.study.parameters import NOTEBOOK_FILE
+from unireid.study.parameters import NOTEBOOK_FILE, Parameters
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory
 
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
@@ -37,32 +35,37 @@ PROCESSES.set_forkserver_preload([__name__, "unireid.study", "seaborn", "sklearn
 
 
 def execute(
-    notebook: Path, executed: Path, parameters: dict[str, Any], variables: dict[str, str], **options: Any
+    notebook: Path, copy: Path, parameters: Parameters, variables: dict[str, str], **options: Any
 ) -> None:
-    """The kernel gets these environment variables, and papermill the options. A failure is a `UserError`."""
-    manager = _Manager(variables | {NOTEBOOK_FILE: notebook.name})
-    with TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template.
-        copy = shutil.copyfile(notebook, Path(scratch, "notebook.ipynb"))
-        try:
-            papermill.execute_notebook(copy, copy, parameters, km=manager, progress_bar=False, **options)
-        except papermill.PapermillExecutionError as error:
-            cause = f"{error.ename}: {error.evalue}"
-            cause = NO_MEMORY if lacks_memory(RuntimeError(cause)) else cause
-            first_line = error.source.strip().splitlines()[0]
-            raise UserError(
-                f"{notebook.name} failed in cell [{error.exec_count}], `{first_line}`: {cause}"
-            ) from None
-        except nbformat.reader.NotJSONError:
-            copy.unlink()
-            raise UserError(
-                f"{notebook.name} is no notebook. `unireid notebooks` copies a missing one afresh."
-            ) from None
-        except DeadKernelError:
-            raise UserError(f"{notebook.name} failed: its kernel died, perhaps for lack of memory.") from None
-        finally:
-            manager.close()
-            if copy.exists():
-                shutil.copyfile(copy, executed)
+    """Leaves it at `copy`, as far as it got. That path must be plain, since papermill reads it as a template.
+
+    The kernel gets these environment variables, and papermill the options. A failure is a `UserError`.
+    """
+    shutil.copyfile(notebook, copy)
+    try:
+        with patch.dict(os.environ, variables | {NOTEBOOK_FILE: notebook.name}):
+            papermill.execute_notebook(
+                copy,
+                copy,
+                parameters.for_papermill(),
+                kernel_manager_class=_Manager,
+                shutdown_kernel="immediate",
+                progress_bar=False,
+                **options,
+            )
+    except papermill.PapermillExecutionError as error:
+        cause = f"{error.ename}: {error.evalue}"
+        if lacks_memory(RuntimeError(cause)):
+            cause = NO_MEMORY
+        cell = f"cell [{error.exec_count}], `{error.source.strip().splitlines()[0]}`"
+        raise UserError(f"{notebook.name} failed in {cell}: {cause}") from None
+    except nbformat.reader.NotJSONError:
+        copy.unlink()
+        raise UserError(
+            f"{notebook.name} is no notebook. `unireid notebooks` copies a missing one afresh."
+        ) from None
+    except DeadKernelError:
+        raise UserError(f"{notebook.name} failed: its kernel died, perhaps for lack of memory.") from None
 
 
 class _Manager(AsyncKernelManager):
@@ -70,22 +73,9 @@ class _Manager(AsyncKernelManager):
 
     kernel_spec = KernelSpec(argv=["{connection_file}"], metadata={"supported_encryption": "curve"})
 
-    def __init__(self, variables: dict[str, str]) -> None:
+    def __init__(self, **_: Any) -> None:
         super().__init__(transport_encryption="auto" if zmq.has("curve") else "disabled")
-        spec = KernelSpec(env=variables)
-        self.provisioner = _Provisioner(kernel_spec=spec, parent=self)
-        self._clients: list[Any] = []
-
-    def client(self, **options: Any) -> Any:
-        self._clients.append(super().client(**options))
-        return self._clients[-1]
-
-    def close(self) -> None:
-        """nbclient leaves alone a kernel that it does not own."""
-        for client in self._clients:
-            client.stop_channels()
-        if self.has_kernel:
-            run_sync(self.shutdown_kernel)(now=True)
+        self.provisioner = _Provisioner(kernel_spec=self.kernel_spec, parent=self)
 
 
 class _Provisioner(LocalProvisioner):

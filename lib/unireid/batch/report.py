@@ -8,7 +8,6 @@ import jinja2
 import nbformat
 import pandas as pd
 from latex2mathml.converter import convert
-from markupsafe import Markup
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 
 from unireid.study import paper, verdicts
@@ -55,7 +54,7 @@ def write_report(workspace: Workspace, record: Record) -> Path:
         leads=[part for section in sections for part in section["parts"] if part.get("role") == "lead"],
         scorecard=rows.to_dict("records"),
         caveats=record.caveats(card),
-        sources=card["source"].unique().tolist() or [workspace.source],
+        sources=record.sources or workspace.source,
         sections=sections,
     )
     folder.write_text("report.html", html)
@@ -78,9 +77,7 @@ def _section(file: Path, record: Record) -> dict[str, Any]:
         if cell.cell_type == "markdown":
             if cell.source.startswith("# "):
                 section["title"] = cell.source.splitlines()[0].removeprefix("# ")
-            section["parts"].append(
-                {"html": Markup(MarkdownWithMath(_Prose(escape=False)).render(cell.source))}
-            )
+            section["parts"].append({"html": MarkdownWithMath(_Prose(escape=False)).render(cell.source)})
         section["parts"] += [_part(output, card) for output in outputs]
     return section
 
@@ -93,12 +90,8 @@ def _part(output: Any, card: pd.DataFrame) -> dict[str, Any]:
     if "image/png" in data:
         alt = unescape(metadata.get("image/png", {}).get("alt", ""))  # A notebook holds it escaped.
         return {"png": data["image/png"], "alt": alt, "role": metadata.get("role")}
-    if metadata.get("role") == "verdicts":  # as they stand after all notebooks
-        return {
-            "html": Markup(
-                as_html(verdicts.for_reading(card), "Verdicts.", ", ".join(card["source"].unique()))
-            )
-        }
+    if metadata.get("role") == "verdicts" and len(card):  # as they stand after all notebooks
+        return {"html": as_html(verdicts.for_reading(card), "Verdicts.", card["source"].iloc[0])}
     if "text/html" in data:
-        return {"html": Markup(data["text/html"])}
+        return {"html": data["text/html"]}
     return {"text": data.get("text/plain") if output.output_type == "execute_result" else ""}

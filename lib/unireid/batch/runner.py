@@ -26,8 +26,8 @@ from unireid.study.cache import RunCache
 from unireid.study.parameters import Parameters
 from unireid.study.planning import cost, duration
 from unireid.study.profiles import load_profile
-from unireid.study.record import current_record, remove_outdated_views, write_views
-from unireid.study.scheduler import draw_world, schedule, side_by_side
+from unireid.study.record import current_record, forget_if_edited, remove_outdated_views, write_views
+from unireid.study.scheduler import draw_world, side_by_side, train_ahead, train_here
 from unireid.study.workspace import Workspace
 from unireid.utils import distributed
 from unireid.utils.errors import UserError
@@ -85,7 +85,7 @@ def run_study(
         _torchrun(processes, workspace.device, arguments)
         plans = NotebookPlans(notebooks, runs)
     if train_only:
-        return plans.failures + [str(error) for error in schedule(runs, plans.jobs) if error]
+        return [*plans.failures, *map(str, train_here(runs, plans.jobs))]
     failures = _execute(plans)
     record = write_views(workspace)
     print(scorecard_as_text(record))
@@ -97,14 +97,12 @@ def run_study(
 
 def _train_as_job(notebooks: list[Path], runs: RunCache, run: str | None) -> list[str]:
     """One run of a cluster's, which is scored too, or all of them as one of torchrun's processes."""
-
     with distributed.process_group(runs.workspace.device):
         jobs = []
         if distributed.is_main():
             plans = NotebookPlans(notebooks, runs)
             jobs = plans.jobs if run is None else [plans.job(run)]
-        ended = schedule(runs, distributed.broadcast(jobs), run and "test")
-        errors = [str(error) for error in ended if error]
+        errors = list(map(str, train_here(runs, distributed.broadcast(jobs), run and "test")))
     # A failure would make torchrun stop the study. The notebooks meet these again, and name them.
     return errors if run else []
 
@@ -126,37 +124,25 @@ def _prepare(plans: NotebookPlans) -> None:
 
 
 def _forget_edited(plans: NotebookPlans, notebooks: list[Path]) -> None:
-    """A notebook whose arms have been edited no longer names the scores that it did."""
+    """Also those that this study does not run, if they have results."""
     workspace = plans.runs.workspace
     stored = current_record(workspace).results
-    for notebook in notebooks:
-        number = notebook.name[:2]
-        if number not in stored or stored[number].question.context != workspace.context():
-            continue
-        plan = plans.of.get(notebook) or NotebookPlans([notebook], plans.runs).of.get(notebook)
-        today = plan.hashes if plan else {}
-        if any(today.get(name, key) != key for name, key in stored[number].question.arms.items()):
-            for name in workspace.folder.listing():
-                if Path(name).name.startswith((f"{number}_", f"{number}.", "report.")):
-                    workspace.folder.remove([name])
-    write_views(workspace)
+    others = [notebook for notebook in notebooks if notebook.name[:2] in stored and notebook not in plans.of]
+    for notebook, plan in (plans.of | NotebookPlans(others, plans.runs).of).items():
+        forget_if_edited(notebook.name[:2], plan)
 
 
 def _execute(plans: NotebookPlans) -> list[str]:
     workspace = plans.runs.workspace
-    notebooks = list(plans.of)
     failures = []
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
     processes = side_by_side(workspace.profile) if len(plans.jobs) > 1 else 1
-    ahead = schedule(plans.runs, plans.jobs if processes > 1 else [], "test", processes)
     threads = max(torch.get_num_threads() // processes, 1)  # More would spin, waiting for a busy core.
-    with closing(ahead):
-        for done, notebook in enumerate(notebooks):
-            progress = f"[{done + 1}/{len(notebooks)}] {notebook.stem}. {cost(plans.tables[notebook])}"
-            print(
-                f"\n{progress} Time left in the study: about {plans.duration(notebooks[done:])}.", flush=True
-            )
-            list(islice(ahead, len(plans.new[notebook])))
+    with closing(train_ahead(plans.runs, plans.jobs, "test", processes)) as trained:
+        for done, (notebook, plan) in enumerate(plans.of.items()):
+            progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed)}"
+            print(f"\n{progress} Time left in the study: about {plans.duration(done)}.", flush=True)
+            list(islice(trained, len(plan.jobs)))
             try:
                 _execute_one(notebook, workspace, threads)
             except UserError as error:
@@ -167,13 +153,18 @@ def _execute(plans: NotebookPlans) -> list[str]:
 
 def _execute_one(notebook: Path, workspace: Workspace, threads: int) -> None:
     """Leaves the executed copy in the study's folder, however it ends, and prints its scores."""
-    parameters = workspace.parameters.for_papermill()
-    # `coalesce_streams` keeps only the last state of each progress bar.
-    shown = {"stderr_file": sys.stderr, "coalesce_streams": True}
+    workspace.folder.remove_each(f"{notebook.name[:2]}_*.ipynb")  # It may have had another name.
     with TemporaryDirectory() as scratch:
-        executed = Path(scratch, "executed")
+        executed = Path(scratch, "executed.ipynb")
         try:
-            execute(notebook, executed, parameters, {"OMP_NUM_THREADS": str(threads)}, **shown)
+            execute(
+                notebook,
+                executed,
+                workspace.parameters,
+                {"OMP_NUM_THREADS": str(threads)},
+                stderr_file=sys.stderr,
+                coalesce_streams=True,  # Only the last state of each progress bar is kept.
+            )
         finally:
             if executed.exists():
                 workspace.folder.write_text(notebook.name, executed.read_text(encoding="utf-8"))

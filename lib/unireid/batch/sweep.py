@@ -14,7 +14,7 @@ from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import asked_by
 from unireid.study import Study
 from unireid.study.parameters import Parameters
-from unireid.study.planning import Arms, Plan, cost
+from unireid.study.planning import Arms, Job, Plan, cost
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError, printable
 
@@ -41,16 +41,15 @@ def sweep(
         raise UserError(f"That is past the limit of {MOST:,} combinations.")
     # All are planned first, so that a wrong value is refused before any training.
     trials = {}
-    planned = []
+    jobs: dict[object, Job] = {}
     for combination in product(*values.values()):
         chosen = dict(zip(values, combination, strict=True))
         study = opened(chosen)
         arms = _arms(study, notebook, names, folder)
         label = ", ".join(f"{key}={printable(str(chosen[key]))}" for key in values if key not in fixed)
         trials[label] = chosen, arms
-        planned.append(Plan(study.runs, arms).table())
-    runs = pd.concat(planned)
-    print(f"{len(trials)} combinations. {cost(runs[~runs['run'].duplicated() | (runs['run'] == '')])}")
+        jobs |= {job.id or job.arm: job for job in Plan(study.runs, arms).needed}
+    print(f"{len(trials)} combinations. {cost(jobs.values())}")
     if parameters.plan_only:
         print(*study.workspace.missing.values(), sep="\n", end="")
         return

@@ -1,6 +1,6 @@
 """From a notebook's arms to the stored scores that they name, with what a reader must know about each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,17 +37,23 @@ def collect(plan: Plan, split: str) -> dict[int, list[Scored]]:
     return {seed: scores for seed, scores in found.items() if scores is not None}
 
 
-def _of_seed(plan: Plan, seed: int, split: str) -> list[Scored] | None:
-    found = []
-    trainings = set[tuple[str, str]]()
+def scorings(plan: Plan, seed: int, split: str) -> Iterator[tuple[str, Run, Benchmark]]:
+    """Each arm's name, with each of its runs and each benchmark on which that is scored."""
     for name in plan.arms:
         for run in plan.runs_of(name, seed):
             for benchmark in benchmarks_of(run, plan.workspace.data, split):
-                score = stored_score(run, benchmark)
-                if not score:
-                    return None
-                found.append(Scored(name, run, benchmark, score))
-                trainings.update(weights_of(score).items())
+                yield name, run, benchmark
+
+
+def _of_seed(plan: Plan, seed: int, split: str) -> list[Scored] | None:
+    found = []
+    trainings = set[tuple[str, str]]()
+    for name, run, benchmark in scorings(plan, seed, split):
+        score = stored_score(run, benchmark)
+        if not score:
+            return None
+        found.append(Scored(name, run, benchmark, score))
+        trainings.update(weights_of(score).items())
     # Arms that share a run must share one training of it, and not two from different machines.
     return found if len(trainings) == len(dict(trainings)) else None
 

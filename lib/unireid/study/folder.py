@@ -1,5 +1,6 @@
 """A study's folder. It knows which files a study wrote there, and destroys no other."""
 
+import fnmatch
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -64,6 +65,13 @@ class StudyFolder:
             (self.path / name).unlink(missing_ok=True)
             listing.pop(name, None)
         self._save(listing)
+
+    def remove_each(self, *patterns: str) -> None:
+        """Of the files that a study wrote, those that fit a pattern such as `tables/03_*`."""
+        with self.lock:
+            for pattern in patterns:
+                for name in fnmatch.filter(self.listing(), pattern):
+                    self.remove([name])
 
     def listing(self) -> dict[str, list[Any]]:
         """If it is lost or damaged, every file counts as the user's."""

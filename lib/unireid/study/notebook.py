@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,14 +19,21 @@ from unireid.evaluation import serving_costs
 from unireid.models.model import ReidModel, Task
 from unireid.study import explorable, paper, tables, verdicts
 from unireid.study.cache import WEIGHTS, RunCache
-from unireid.study.collect import Composed, collect, question_of
+from unireid.study.collect import Composed, collect, question_of, scorings
 from unireid.study.designs import Designs
 from unireid.study.parameters import PLAN_FILE, Parameters, notebook_number
 from unireid.study.planning import Arms, NotRun, Plan, cost, plain_name
-from unireid.study.record import Record, current_record, remove_outdated_views, write_views
+from unireid.study.record import (
+    Record,
+    current_record,
+    forget_if_edited,
+    remove_outdated_views,
+    stored_question,
+    write_views,
+)
 from unireid.study.results import Question, Results
 from unireid.study.runs import SCORING_CODE, Run, records_in
-from unireid.study.scheduler import schedule
+from unireid.study.scheduler import train_here
 from unireid.study.scores import benchmarks_of, score_of
 from unireid.study.statistics import Claim
 from unireid.study.workspace import Workspace
@@ -53,7 +61,9 @@ class Study(Designs):
         self.source = self.workspace.source
         self.folder = self.workspace.folder.path
         self.runs = RunCache(self.workspace)
-        self._question = Question(notebook=self.notebook)  # all that this notebook has asked so far
+        self._question = Question(notebook=self.notebook)  # the arms that it has run so far
+        self._claims: dict[str, list[Any]] = {}  # by id
+        self._stated: dict[str, Any] = {}  # its claims and its caution, once it has given them
 
     @classmethod
     def from_notebook(cls, notebook: str, namespace: Mapping[str, Any]) -> Self:
@@ -75,11 +85,11 @@ class Study(Designs):
         display.table(
             pd.Series(described, name="training").rename_axis("arm").to_frame(), "The arms.", self.source
         )
-        table = plan.table()
-        print(cost(table))
         if self.parameters.plan_only:
-            print(table.round().to_string(index=False), *self.workspace.missing.values(), sep="\n")
+            print(plan, *self.workspace.missing.values(), sep="\n")
             raise SystemExit(0)
+        print(cost(plan.needed))
+        forget_if_edited(self.notebook, plan)
 
     def not_run(self, arms: Arms) -> dict[str, str]:
         """Those of the arms that this profile cannot train, each with the reason."""
@@ -142,7 +152,8 @@ class Study(Designs):
         A `composed` arm takes its I2I rows from one of `arms`, and its T2I rows from another.
         """
         question = question_of(self._scored(arms, "test"), self.notebook, composed or {})
-        return Results(question, self._store(question).score)
+        self._store(question)
+        return Results(question, self._record.score)
 
     def costs(self, systems: Mapping[str, Sequence[Run]], count: int) -> pd.DataFrame:
         """What each system takes to index so many images. Like a score, that is measured once."""
@@ -189,58 +200,60 @@ class Study(Designs):
         plan = self._ready(arms, "None of these arms can run:")
         remove_outdated_views(self.workspace)
         scored = collect(plan, split)
-        seeds = [seed for seed in plan.seeds if seed not in scored]
-        for error in schedule(self.runs, Plan(self.runs, arms, seeds).jobs, split):
-            if error:
-                raise error
-        for run in (run for seed in seeds for name in plan.arms for run in plan.runs_of(name, seed)):
-            for benchmark in benchmarks_of(run, self.data, split):
+        for error in train_here(self.runs, [job for job in plan.jobs if job.arm.seed not in scored], split):
+            raise error
+        for seed in set(plan.seeds) - set(scored):
+            for _, run, benchmark in scorings(plan, seed, split):
                 score_of(self.runs, run, benchmark)
         return plan
 
-    def _store(self, question: Question, **stated: Any) -> Record:
+    def _store(self, question: Question) -> None:
         """Adds these arms to the notebook's, and brings the study's tables up to date."""
-        folder = self.workspace.folder
-        name = f"questions/{self.notebook}.json"
-        question = self._question.joined(question)
-        with suppress(UserError):  # Until the notebook states them anew, its claims about these arms stand.
-            stored = Question.parse(read_json(self.folder / name, "results"))
-            if stored.arms == question.arms:
-                question = question.but(claims=stored.claims, caution=question.caution or stored.caution)
-        self._question = question.but(**stated)
-        with folder.writing(name, is_view=False) as draft:
-            write_json(draft, "results", self._question.model_dump())
-        return write_views(self.workspace, self.notebook)
+        self._question = self._question.joined(question)
+        content = self._question.model_dump()
+        stored = stored_question(self.workspace, self.notebook)
+        if stored.arms == self._question.arms:  # What it said of these arms stands, until it says it anew.
+            content |= stored.model_dump(include={"claims", "caution"})
+        with self.workspace.folder.writing(f"questions/{self.notebook}.json", is_view=False) as draft:
+            write_json(draft, "results", content | self._stated)
+        self._record = write_views(self.workspace, self.notebook)
 
     # Judging
 
     def judge(self, results: Results, *claims: Claim) -> None:
-        """Show the verdicts. They are corrected together with those of the other notebooks."""
+        """Show the verdicts. They are corrected together with those of other calls and other notebooks.
+
+        A claim takes the place of those that this notebook has stated under the same id.
+        """
         for claim in claims:
             verdicts.judge(claim, results)  # A claim about unknown arms is refused before it is stored.
-        record = self._store(results.question, claims=claims)
-        self._card = record.verdicts_of(self.notebook)
-        caption = f"{record.caveats(self._card)} The correction can change as other notebooks finish."
-        display.table(verdicts.for_reading(self._card), caption, self.source, role="verdicts")
+        for claim in claims:
+            self._claims[claim.id] = [each.model_dump() for each in claims if each.id == claim.id]
+        self._stated["claims"] = list(chain(*self._claims.values()))
+        self._store(results.question)
+        card = self._record.verdicts_of(self.notebook)
+        caption = f"{self._record.caveats(card)} The correction can change as other notebooks finish."
+        display.table(verdicts.for_reading(card), caption, self.source, role="verdicts")
 
     def caution(self, sentence: str) -> None:
         """Say this beside every verdict of the study."""
-        self._question = self._question.but(caution=sentence)
+        self._stated["caution"] = sentence
         if self._question.rows:
             self._store(self._question)
 
     def verdict(self, id: str, task: str = "", about: str = "") -> verdicts.Verdict:
         """One that this notebook has judged. `task`, and words that its claim holds, tell equal ids apart."""
-        return verdicts.Verdict.find(self._card, id, task, about)
+        return self._record.verdict(self.notebook, id, task, about)
 
     def conclude(self, *findings: object, limit: str) -> None:
         """Show what the notebook found, a paragraph for each, and then what limits that."""
-        limits = f"The limit. {limit} {self.workspace.scope} {verdicts.limits(self._card)}"
+        card = self._record.verdicts_of(self.notebook)
+        limits = f"The limit. {limit} {self.workspace.scope} {verdicts.limits(card)}"
         display.paragraphs([*map(str, filter(None, findings)), limits.strip()])
 
     @cached_property
-    def _card(self) -> pd.DataFrame:
-        return current_record(self.workspace).verdicts_of(self.notebook)
+    def _record(self) -> Record:
+        return current_record(self.workspace)
 
     # Showing
 

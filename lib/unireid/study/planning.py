@@ -1,11 +1,13 @@
 """From named arms to the runs that they need: which can run, which are cached, and what the rest cost."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from typing import NamedTuple
+from math import nan
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -35,21 +37,31 @@ Arms = Mapping[str, Arm | NotRun]
 
 
 class Job(NamedTuple):
-    """A run that is still to be trained."""
+    """A run that a plan needs."""
 
     arm: Arm
     name: str  # of the first arm that needs it
-    seconds: float
+    id: str  # the name of its folder
+    state: str  # cached, to train, shared with an earlier notebook, or data missing
+    seconds: float = 0
+
+    @property
+    def row(self) -> dict[str, Any]:
+        arm = self.arm
+        about = {"arm": self.name, "seed": arm.seed, "stage": arm.kind, "target": arm.target}
+        return about | {"id": self.id, "state": self.state, "seconds": round(self.seconds, 0)}
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.name, self.arm.kind, self.arm.target, f"seed {self.arm.seed}"]))
 
 
 class Plan:
-    def __init__(self, runs: RunCache, arms: Arms, seeds: Sequence[int] | None = None) -> None:
+    def __init__(self, runs: RunCache, arms: Arms, earlier: Collection[Arm] = ()) -> None:
+        """`earlier` has the runs that other plans will have trained by then."""
         self.runs = runs
         self.workspace = runs.workspace
-        self.seeds = list(dict.fromkeys(self.workspace.parameters.seeds if seeds is None else seeds))
+        self.earlier = earlier
+        self.seeds = self.workspace.parameters.seeds
         self.arms: dict[str, Arm] = {}  # those that can run
         self.not_run: dict[str, str] = {}  # the others, each with the reason
         for name, arm in zip(map(plain_name, arms), arms.values(), strict=True):
@@ -74,48 +86,62 @@ class Plan:
         return [self.runs[each] for each in self.instances(self.arms[name], seed)]
 
     @cached_property
-    def needed(self) -> dict[Arm, str]:
-        """Each distinct run, after those that it starts from, with the name of an arm that needs it."""
-        needed: dict[Arm, str] = {}
+    def needed(self) -> list[Job]:
+        """Each distinct run, after those that it starts from."""
+        jobs = {}
 
         def add(arm: Arm, name: str) -> None:
             if arm.start:
                 add(arm.start, name)
-            needed.setdefault(arm, name)
+            if arm not in jobs:
+                jobs[arm] = self._job(arm, name)
 
         for seed in self.seeds:
             for name, arm in self.arms.items():
                 for instance in self.instances(arm, seed):
                     add(instance, name)
-        return needed
+        return list(jobs.values())
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for job in self.needed if job.state == "to train"]
+
+    def __str__(self) -> str:
+        lines = [cost(self.needed)]
+        if self.needed:
+            table = pd.DataFrame(job.row for job in self.needed)
+            lines.append(table.to_string(index=False, na_rep="", float_format="{:.0f}".format))
+        lines += [f"Not run: {name}, because {reason}" for name, reason in self.not_run.items()]
+        return "\n".join(lines)
+
+    def _job(self, arm: Arm, name: str) -> Job:
+        if self.workspace.missing:
+            return Job(arm, name, "", "shared" if arm in self.earlier else "data missing", nan)
+        run = self.runs[arm]
+        if run.is_finished:
+            return Job(arm, name, run.folder.name, "cached")
+        if arm in self.earlier:
+            return Job(arm, name, run.folder.name, "shared")
+        seconds = self.runs.estimate(arm)
+        if not arm.keeps_encoder:
+            seconds += self.workspace.profile.pace.photo_scores
+        return Job(arm, name, run.folder.name, "to train", seconds * self.slowness)
 
     @cached_property
-    def jobs(self) -> list[Job]:
-        if self.workspace.missing:
-            return []
-        arms = [arm for arm in self.needed if not self.runs[arm].is_finished]
-        factor = slowness(self.runs) if arms else 1
-        jobs = []
-        for arm in arms:
-            scoring = 0 if arm.keeps_encoder else self.workspace.profile.pace.photo_scores
-            jobs.append(Job(arm, self.needed[arm], factor * (self.runs.estimate(arm) + scoring)))
-        return jobs
-
-    def table(self) -> pd.DataFrame:
-        """A row for each run: whether it is cached, and what it would cost."""
-        seconds = {job.arm: job.seconds for job in self.jobs}
-        rows = []
-        for arm, name in self.needed.items():
-            state: list[object] = ["", "data missing", None]
-            if not self.workspace.missing:
-                state = [
-                    self.runs[arm].folder.name,
-                    "to train" if arm in seconds else "cached",
-                    seconds.get(arm, 0),
-                ]
-            rows.append([name, arm.seed, arm.kind, arm.target, *state])
-        table = pd.DataFrame(rows, columns=["arm", "seed", "stage", "target", "run", "state", "seconds"])
-        return table.astype({"seconds": float})
+    def slowness(self) -> float:
+        """This machine against the profile's pace: by its finished runs, or else by a short trial."""
+        profile = self.workspace.profile
+        device = self.workspace.device
+        records = [
+            record
+            for record in records_in(self.runs.folder).values()
+            if record["code"] == TRAINING_CODE and not (record["resumed"] or record["arm"].get("imported"))
+        ]
+        if estimated := sum(record["estimate"] for record in records):
+            return sum(record["seconds"] for record in records) / estimated
+        if not profile.pace.yardstick or (device.type == "cuda" and not torch.cuda.is_available()):
+            return 1.0
+        return yardstick(profile.image, profile.stage1.precision, device) / profile.pace.yardstick
 
     def _obstacle(self, name: str, arm: Arm) -> str:
         profile = self.workspace.profile
@@ -137,22 +163,6 @@ def plain_name(name: str) -> str:
             f"The name {name!r} must start with a letter or digit, and hold only those, spaces and _.+-"
         )
     return str(name)
-
-
-def slowness(runs: RunCache) -> float:
-    """This machine against the profile's pace: by its finished runs, or else by a short trial."""
-    profile = runs.workspace.profile
-    device = runs.workspace.device
-    records = [
-        record
-        for record in records_in(runs.folder).values()
-        if record["code"] == TRAINING_CODE and not (record["resumed"] or record["arm"].get("imported"))
-    ]
-    if estimated := sum(record["estimate"] for record in records):
-        return sum(record["seconds"] for record in records) / estimated
-    if not profile.pace.yardstick or (device.type == "cuda" and not torch.cuda.is_available()):
-        return 1.0
-    return yardstick(profile.image, profile.stage1.precision, device) / profile.pace.yardstick
 
 
 @cache
@@ -177,11 +187,10 @@ def _datasets(arm: Arm) -> set[str]:
     return {name for stage in stages(arm) for name in stage.datasets}
 
 
-def cost(table: pd.DataFrame) -> str:
-    """A plan's table in one line."""
-    counts = table["state"].replace({"shared": "from an earlier notebook"}).value_counts()
+def cost(jobs: Collection[Job]) -> str:
+    counts = Counter(job.state for job in jobs)
     states = ", ".join(f"{count} {state}" for state, count in counts.items()) or "none"
-    seconds = table["seconds"].sum()
+    seconds = sum(job.seconds for job in jobs if job.state == "to train")
     return f"Runs: {states}. About {duration(seconds)}." if seconds else f"Runs: {states}."
 
 

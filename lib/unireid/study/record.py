@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from unireid.study import verdicts
+from unireid.study.planning import Plan
 from unireid.study.results import KEY, Question, Results
 from unireid.study.scores import Score, read_score
 from unireid.study.workspace import Workspace
@@ -26,13 +27,18 @@ class Record:
             self.results = _of_format_2(self.folder)
         for file in sorted(self.folder.glob("questions/*.json")):
             with suppress(UserError):  # Its notebook mends what is damaged, the next time that it runs.
-                question = Question.parse(read_json(file, "results"))
+                question = Question.read(file)
                 self.results[question.notebook] = Results(question, self.score)
 
     def score(self, name: str) -> Score:
         if name in self._packed:
             return json.loads(self._packed[name])
         return read_score(self.folder / f"scores/{name}.json")
+
+    @property
+    def sources(self) -> str:
+        """The kinds of data behind its results."""
+        return " and the ".join(dict.fromkeys(each.question.source for each in self.results.values()))
 
     def scorecard(self) -> pd.DataFrame:
         return verdicts.scorecard(self._judged)
@@ -51,8 +57,6 @@ class Record:
 
     def views(self) -> dict[str, pd.DataFrame]:
         """By file name, the tables that span all notebooks."""
-        if not self.results:
-            return {}
         every = self.results.values()
         provenance = [
             {"notebook": name} | row
@@ -85,9 +89,8 @@ class Record:
 def _of_format_2(folder: Path) -> dict[str, Results]:
     """Formats 1 and 2 kept scores in tables. Their verdicts are in their `tables/scorecard.csv`."""
     found = {}
-    for notebook, table in read_csv(folder / "results.csv", KEY, {"seed": int, "value": float}).groupby(
-        "notebook"
-    ):
+    every = read_csv(folder / "results.csv", KEY, {"seed": int, "value": float})
+    for notebook, table in every.groupby("notebook"):
         people = read_csv(folder / f"person_ap/{notebook}.csv", KEY, {"seed": int}).groupby(KEY)
         rows = table.drop_duplicates(KEY).assign(score=lambda rows: range(len(rows)), budget="", run="")
         scores = [
@@ -123,22 +126,37 @@ def remove_outdated_views(workspace: Workspace) -> None:
                 folder.remove([name])
 
 
+def forget_if_edited(notebook: str, plan: Plan) -> None:
+    """A notebook whose arms have been edited no longer names the scores that it did. Its views go."""
+    workspace = plan.workspace
+    stored = stored_question(workspace, notebook)
+    if any(stored.arms.get(name) not in (None, "", key) for name, key in plan.hashes.items()):
+        own = (f"{notebook}_*.ipynb", f"*/{notebook}_*", f"*/{notebook}.*")
+        shared = ("report.html", "results.csv", "runs.csv", "provenance.csv", "tables/scorecard.*")
+        workspace.folder.remove_each(*own, *shared)
+        write_views(workspace)
+
+
+def stored_question(workspace: Workspace, notebook: str) -> Question:
+    """An empty one, if the notebook has asked none with this code, these settings and this data."""
+    with suppress(UserError):
+        question = Question.read(workspace.folder.path / f"questions/{notebook}.json")
+        if question.context == workspace.context():
+            return question
+    return Question(notebook=notebook)
+
+
 def write_views(workspace: Workspace, notebook: str = "") -> Record:
     """The tables that span all notebooks, and one notebook's APs."""
     folder = workspace.folder
     with folder.lock:
         record = current_record(workspace)
-        views = record.views()
-        if notebook in record.results:
-            views[f"person_ap/{notebook}.csv"] = record.results[notebook].people
-        for name, table in views.items():
+        if not record.results:
+            return record
+        for name, table in record.views().items():
             folder.write_csv(name, table)
-        if views:
-            card = views["tables/scorecard.csv"]
-            latex = as_latex(verdicts.for_reading(card), "Scorecard.", ", ".join(card["source"].unique()))
-            folder.write_text("tables/scorecard.tex", latex)
-        else:
-            folder.remove(
-                folder.listing().keys() & {"results.csv", "tables/scorecard.csv", "tables/scorecard.tex"}
-            )
+        if notebook in record.results:
+            folder.write_csv(f"person_ap/{notebook}.csv", record.results[notebook].people)
+        latex = as_latex(verdicts.for_reading(record.scorecard()), "Scorecard.", record.sources)
+        folder.write_text("tables/scorecard.tex", latex)
     return record

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -10,6 +11,7 @@ from unireid.metrics import METRICS
 from unireid.study.scores import Score
 from unireid.study.statistics import Claim, Difference
 from unireid.utils.errors import UserError
+from unireid.utils.files import read_json
 from unireid.utils.settings import Settings
 
 KEY = ["notebook", "arm", "target", "seed", "task", "benchmark"]
@@ -30,10 +32,14 @@ class Question(Settings):
     claims: list[Claim] = []
     caution: str = ""
 
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        return cls.parse(read_json(file, "results"))
+
     def joined(self, later: Self) -> Self:
         """A notebook can run its arms in several calls. One of the same name gives way to the later."""
         if self.context != later.context:
-            return later.but(caution=self.caution)
+            return later
         anew = {*later.arms, *later.not_run}
         rows = [row for row in self.rows if row["arm"] not in anew] + later.rows
         arms = {name: key for name, key in (self.arms | later.arms).items() if name not in later.not_run}

@@ -1,4 +1,4 @@
-"""The one scheduler. It trains runs right here, or small ones side by side with a core each."""
+"""Trains a plan's jobs right here, or small ones side by side with a core each."""
 
 import contextlib
 import gc
@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from functools import cache
 from pathlib import Path
@@ -33,27 +33,54 @@ from unireid.utils.distributed import is_main
 from unireid.utils.errors import DivergedError
 
 
-def schedule(
-    runs: RunCache, jobs: Sequence[Job], split: str | None = None, processes: int = 1
-) -> Generator[DivergedError | None, None, None]:
-    """Trains each job, and scores it on `split`. After each it yields the error, if the run diverged.
-
-    Several processes work ahead of the caller. What fails in them is left for a single process to report.
-    """
-    if processes > 1:
-        yield from _ahead(runs, jobs, split, processes)
-        return
+def train_here(runs: RunCache, jobs: list[Job], split: str | None = None) -> Iterator[DivergedError]:
+    """Trains each job, and scores it on `split`. Yields an error for each run that diverges."""
     diverged = set[Arm]()
-    for done, job in enumerate(jobs):
+    for job in jobs:
+        if job.arm.start in diverged:
+            diverged.add(job.arm)
+            continue
+        _announce(job, jobs)
         try:
-            if job.arm.start in diverged:
-                diverged.add(job.arm)
-            else:
-                _work(runs, job, _title(job, jobs[done:], len(jobs)), split)
-            yield None
+            _work(runs, job, split)
         except DivergedError as error:  # All processes of a launch see one loss, and so get here together.
             diverged.add(job.arm)
-            yield DivergedError(f"{job} ({runs[job.arm].folder.name}): {error}")
+            yield DivergedError(f"{job} ({job.id}): {error}")
+
+
+def train_ahead(runs: RunCache, jobs: list[Job], split: str, processes: int) -> Generator[None, None, None]:
+    """Several processes work ahead of the caller. This yields for each job in turn, once it has ended.
+
+    What fails in them, and everything if there is only one process, is left for the caller to train.
+    """
+    if processes == 1:
+        return
+    parameters = pickle.dumps(runs.workspace.parameters)
+    starts = {job: runs[job.arm].start for job in jobs}  # of the jobs that are still to be handed out
+    ended = set[str]()
+
+    def is_ready(job: Job) -> bool:  # A start that has failed is not waited for.
+        start = starts[job]
+        return not start or start.is_finished or start.folder.name in ended
+
+    def tasks() -> Iterator[Any]:
+        """Read a little ahead of the processes. A job whose start is still training lets later ones pass."""
+        while starts:
+            job = max(starts, key=is_ready)
+            del starts[job]
+            _announce(job, jobs, processes)
+            yield joblib.delayed(_in_worker)(parameters, job, split)
+
+    outcomes = _pool(processes)(tasks())
+    try:
+        with contextlib.suppress(BrokenExecutor):  # A process was killed, say for memory.
+            for job in jobs:
+                while job.id not in ended:
+                    ended.add(next(outcomes))
+                yield None
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # about the runs that are cancelled
+            outcomes.close()
 
 
 def side_by_side(profile: Profile) -> int:
@@ -74,49 +101,17 @@ def draw_world(profile: Profile, folder: Path) -> None:
     if absent:
         _say("Drawing the simulated people.")
         with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
-            _pool(processes, "list")(joblib.delayed(_draw)(profile, name, folder) for name in absent)
+            list(_pool(processes)(joblib.delayed(_draw)(profile, name, folder) for name in absent))
 
 
-def _ahead(runs: RunCache, jobs: Sequence[Job], split: str | None, processes: int) -> Iterator[None]:
-    """Yields for each job in turn, once it has ended."""
-    given = pickle.dumps(runs.workspace.parameters)
-    ended = set[int]()
-    starts = {n: runs[job.arm].start for n, job in enumerate(jobs)}
-    numbers = {job.arm: n for n, job in enumerate(jobs)}
-
-    def is_ready(n: int) -> bool:  # A start that has failed is not waited for.
-        start = starts[n]
-        return not start or start.is_finished or numbers.get(start.arm) in ended
-
-    def tasks() -> Iterator[Any]:
-        """Read a little ahead of the processes. A job whose start is still training lets later ones pass."""
-        while starts:
-            n = next(filter(is_ready, starts), min(starts))
-            title = _title(jobs[n], [jobs[each] for each in starts], len(jobs), processes)
-            del starts[n]
-            yield joblib.delayed(_in_worker)(given, n, jobs[n], title, split)
-
-    outcomes = _pool(processes, "generator_unordered")(tasks())
-    try:
-        with contextlib.suppress(BrokenExecutor):  # A process was killed, say for memory.
-            for n in range(len(jobs)):
-                while n not in ended:
-                    ended.add(next(outcomes))
-                yield None
-    finally:
-        with warnings.catch_warnings(action="ignore"):  # about the runs that are cancelled
-            outcomes.close()
+def _announce(job: Job, jobs: list[Job], processes: int = 1) -> None:
+    done = jobs.index(job)
+    seconds = sum(each.seconds for each in jobs[done:]) / processes
+    _say(f"Run {done + 1} of {len(jobs)}, about {duration(seconds)} left: {job}")
 
 
-def _title(job: Job, left: Sequence[Job], count: int, processes: int = 1) -> str:
-    seconds = sum(each.seconds for each in left) / processes
-    return f"Run {count - len(left) + 1} of {count}, about {duration(seconds)} left: {job}"
-
-
-def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: bool = False) -> None:
-    _say(title)
-    with contextlib.redirect_stderr(io.StringIO() if is_quiet else sys.stderr):
-        run = runs.train(job.arm, str(job))
+def _work(runs: RunCache, job: Job, split: str | None) -> None:
+    run = runs.train(job.arm, str(job))
     if not (split and is_main()):
         return
     scores = [
@@ -130,18 +125,17 @@ def _work(runs: RunCache, job: Job, title: str, split: str | None, is_quiet: boo
 
 def _say(line: str) -> None:
     if is_main():
-        sys.stderr.write(f"{line}\n")  # in one piece, since several processes write
+        print(line, file=sys.stderr)
 
 
-def _in_worker(parameters: bytes, number: int, job: Job, title: str, split: str | None) -> int:
-    with contextlib.suppress(Exception):  # It is quiet, since progress bars would garble each other.
-        _work(_cache_of(parameters), job, title, split, is_quiet=True)
-    return number
+def _in_worker(parameters: bytes, job: Job, split: str) -> str:
+    with contextlib.suppress(Exception):
+        _work(_cache_of(parameters), job, split)
+    return job.id
 
 
 def _draw(profile: Profile, name: str, folder: Path) -> None:
-    with contextlib.redirect_stderr(io.StringIO()):
-        Catalog(profile.data, None, profile.world, folder).dataset(name)
+    Catalog(profile.data, None, profile.world, folder).dataset(name)
 
 
 @cache
@@ -149,9 +143,11 @@ def _cache_of(parameters: bytes) -> RunCache:
     return RunCache(Workspace(pickle.loads(parameters)))
 
 
-def _pool(processes: int, results: str) -> joblib.Parallel:
+def _pool(processes: int) -> joblib.Parallel:
     start = {"initializer": _start_worker, "initargs": [os.getpid()]}
-    return joblib.Parallel(processes, return_as=results, batch_size=1, pre_dispatch="n_jobs", **start)
+    return joblib.Parallel(
+        processes, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs", **start
+    )
 
 
 def _start_worker(study: int) -> None:
@@ -165,6 +161,7 @@ def _start_worker(study: int) -> None:
     # loky takes the decoded images for a leak, and would start the process again.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     gc.freeze()  # Collections need not walk through all that was imported.
+    sys.stderr = io.StringIO()  # Their progress bars would garble each other.
     tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which an ended process would leak.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_study, daemon=True).start()
