@@ -177,9 +177,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parameters(options: argparse.Namespace) -> Any:
-    from unireid.study.parameters import (
-        Parameters,
-    )  # Imported here, so that `--help` does not wait for torch.
+    # Each command imports what it needs, so that `--help` does not wait for torch.
+    from unireid.study.parameters import Parameters
 
     if malformed := [change for change in options.set if "=" not in change]:
         raise UserError(f"--set takes KEY=VALUE, such as stage1.epochs=2, not {malformed[0]!r}.")
@@ -191,7 +190,8 @@ def _sweep(options: argparse.Namespace) -> int:
     from unireid.batch.sweep import sweep
     from unireid.study.parameters import parse_value
 
-    parameters, values = _parameters(options), dict[str, list[Any]]()
+    parameters = _parameters(options)
+    values: dict[str, list[Any]] = {}
     for key, listed in (change.split("=", 1) for change in options.set):
         values.setdefault(key, []).extend(parse_value(f"[{listed}]") or [None])
     sweep(parameters, values, options.notebook, options.arms, options.notebooks)
@@ -202,8 +202,8 @@ def _study(options: argparse.Namespace) -> int:
     from unireid.batch.runner import run_study
     from unireid.study.parameters import parse_value
 
-    parameters, changes = _parameters(options), (change.split("=", 1) for change in options.set)
-    parameters = parameters.but(overrides={key: parse_value(value) for key, value in changes})
+    changes = (change.split("=", 1) for change in options.set)
+    parameters = _parameters(options).but(overrides={key: parse_value(value) for key, value in changes})
     if options.json and not options.dry_run:
         raise UserError("--json lists the runs of a --dry-run. Give both.")
     if options.run is not None and (options.dry_run or options.processes):

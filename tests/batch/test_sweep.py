@@ -1,7 +1,10 @@
+import weakref
+
 import pandas as pd
 import pytest
 
 from tests.helpers import refused
+from unireid.batch import sweep
 from unireid.cli import main
 
 
@@ -21,6 +24,25 @@ def test_a_sweep_shares_stage_1_and_ends_in_validation_scores(open_study, tmp_pa
     assert rf"$\pm$ {expected.std():.1f}" in file.with_suffix(".tex").read_text()
     assert (study.folder / f"figures/{file.stem}.png").exists()
     assert not [*study.folder.glob("scores/*/test-*"), *study.folder.glob("results.csv")]
+
+
+@pytest.mark.slow
+def test_a_sweep_holds_the_data_of_one_value_at_a_time(open_study, tmp_path, monkeypatch):
+    open_study()
+    catalogs = weakref.WeakSet()
+    held = []
+    usual = sweep.Study
+
+    def opened(*given, **options):
+        held.append(len(catalogs))
+        study = usual(*given, **options)
+        catalogs.add(study.data)
+        return study
+
+    monkeypatch.setattr(sweep, "Study", opened)
+    options = ["--profile", "smoke", "--out", str(tmp_path), "--dry-run"]
+    assert main(["sweep", *options, "--set", "stage2.epochs=1,2,3,4"]) == 0
+    assert held == [0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 import threading
 
 import joblib
@@ -13,19 +15,26 @@ from unireid.study import scheduler
 
 def train_for_ever(out, pipe):
     os.dup2(pipe.fileno(), 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A test that runs in the background lacks it.
     runner.side_by_side = lambda _: 2
-    run_study(out, "--only=04", "--set=stage1.steps=100000")
+    sys.exit(run_study(out, "--only=04", "--set=stage1.steps=100000"))
 
 
 @forks
 @pytest.mark.slow
-def test_runs_side_by_side_end_with_a_killed_study(tmp_path):
+@pytest.mark.parametrize(("ending", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
+def test_runs_side_by_side_end_with_their_study(tmp_path, ending, status):
     ours, theirs = FORKED.Pipe(duplex=False)
-    with ours, os.fdopen(ours.fileno(), closefd=False) as errors:
+    with ours:
         with started(train_for_ever, tmp_path, theirs) as study:
             theirs.close()
-            assert any("left: dynamix" in line for line in errors)
-            assert len(psutil.Process(study.pid).children()) >= 2
+            while study.is_alive() and not list(tmp_path.glob("smoke/runs/stage1-*")):
+                study.join(0.1)
+            commands = [" ".join(child.cmdline()) for child in psutil.Process(study.pid).children()]
+            assert sum("LokyProcess" in command for command in commands) == 2
+            os.kill(study.pid, getattr(signal, ending))
+            study.join(120)
+            assert study.exitcode == status
         while True:  # The pipe closes only when all who share it have ended.
             assert ours.poll(120), "A process outlived the study."
             if not os.read(ours.fileno(), 4096):
@@ -38,7 +47,7 @@ def test_a_run_whose_start_is_training_lets_a_later_one_pass(open_study, monkeyp
     jobs = plan_of(study, arms).jobs
     assert [bool(job.arm.start) for job in jobs] == [False, True, False]
 
-    def work(_, job, split):
+    def work(_, job, *rest):
         is_in_time = job == jobs[2] or passed.wait(10)  # The other two would hold both processes.
         ended.append((job, is_in_time))
         passed.set()
@@ -60,7 +69,7 @@ def test_a_run_whose_start_has_failed_is_not_put_off(open_study, monkeypatch):
     jobs, begun = plan_of(study, {"two_stage": study.stage2(study.stage1())} | others).jobs, []
 
     def in_turn(tasks):
-        for _, (_, job, _), _ in tasks:
+        for _, (_, job, *_), _ in tasks:
             begun.append(job)  # It trains nothing, as if each run failed.
             yield job.id
 

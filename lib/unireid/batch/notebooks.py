@@ -14,12 +14,12 @@ MARKER = ".unireid"  # Some other project's folder `notebooks` must not be run.
 def copy_notebooks(folder: Path) -> dict[str, bool]:
     """By name, whether it was copied. A notebook that is there already is never replaced."""
     require_folder(folder)
-    copied = {file.name: not (folder / file.name).exists() for file in _numbered(shipped("notebooks"))}
-    for name in filter(copied.get, copied):
-        shutil.copyfile(shipped("notebooks") / name, folder / name)
-    (folder / MARKER).write_text(
-        "`unireid study` runs these notebooks in place of its own.\n", encoding="utf-8"
-    )
+    copied = {}
+    for file in sorted(shipped("notebooks").glob(NUMBERED)):
+        copied[file.name] = not (folder / file.name).exists()
+        if copied[file.name]:
+            shutil.copyfile(file, folder / file.name)
+    (folder / MARKER).write_bytes(b"`unireid study` runs these notebooks in place of its own.\n")
     return copied
 
 
@@ -32,7 +32,7 @@ def usual_folder() -> Path:
 def chosen_notebooks(only: Sequence[str], folder: Path | None = None) -> list[Path]:
     known: dict[str, Path] = {}
     folder = folder or usual_folder()
-    for file in _numbered(folder):
+    for file in sorted(folder.glob(NUMBERED)):
         if known.setdefault(file.name[:2], file) != file:
             raise UserError(f"{known[file.name[:2]]} and {file.name} have one number. Rename one of them.")
     if not known:
@@ -41,7 +41,3 @@ def chosen_notebooks(only: Sequence[str], folder: Path | None = None) -> list[Pa
     if unknown := sorted(wanted - set(known)):
         raise UserError(f"There is no notebook {', '.join(unknown)}. Choose from: {' '.join(known)}.")
     return [known[number] for number in sorted(wanted)]
-
-
-def _numbered(folder: Path) -> list[Path]:
-    return sorted(folder.glob(NUMBERED))

@@ -1,5 +1,6 @@
 """`unireid sweep`: every combination of some settings, compared on the validation people."""
 
+import gc
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -32,6 +33,7 @@ def sweep(
 
     def opened(overrides: dict[str, Any]) -> Study:
         """For one combination at a time, since each holds its data sets in memory."""
+        gc.collect()  # A study refers to itself, so nothing else would free the earlier ones in time.
         return Study("sweep", **dict(parameters) | {"overrides": overrides})
 
     fixed = {key: tried[0] for key, tried in values.items() if len(tried) == 1}

@@ -1,7 +1,8 @@
 """From a notebook's arms to the stored scores that they name, with what a reader must know about each."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,7 +13,7 @@ from unireid.study.cache import RunCache
 from unireid.study.planning import Plan, plain_name
 from unireid.study.results import Question
 from unireid.study.runs import Run
-from unireid.study.scores import Score, benchmarks_of, scored_run, stored_score, stored_seeds, weights_of
+from unireid.study.scores import Score, benchmarks_of, scored_run, stored_score, weights_of
 from unireid.training.arms import Arm, Stage1, Stage2, stages
 from unireid.utils.errors import UserError
 
@@ -32,8 +33,9 @@ class Scored(NamedTuple):
 
 def collect(plan: Plan, split: str) -> dict[int, list[Scored]]:
     """By seed, the scores of every seed that has them for all of the plan's arms."""
-    seeds = sorted({*plan.seeds, *stored_seeds(plan.workspace.folder.path)})
-    found = {seed: _of_seed(plan, seed, split) for seed in seeds}
+    folders = plan.workspace.folder.path.glob("scores/seed-*[0-9]")
+    seeds = {*plan.seeds, *(int(folder.name.removeprefix("seed-")) for folder in folders)}
+    found = {seed: _of_seed(plan, seed, split) for seed in sorted(seeds)}
     return {seed: scores for seed, scores in found.items() if scores is not None}
 
 
@@ -60,40 +62,45 @@ def _of_seed(plan: Plan, seed: int, split: str) -> list[Scored] | None:
 
 def question_of(plan: Plan, notebook: str, composed: Composed) -> Question:
     workspace = plan.workspace
-    pairs = {name: (name, name) for name in plan.arms} | {
-        plain_name(name): composed[name] for name in composed
-    }
-    remarks = cache(lambda arm, benchmark: _remarks(plan.runs, plan.runs[arm], benchmark))
+    pairs = {name: (name, name) for name in plan.arms} | dict(composed)
+    remarks = cache(partial(_remarks, plan.runs))  # They are slow to find, and the same for every seed.
     rows = []
     provenance = []
     for seed, scores in collect(plan, "test").items():
-        sources = {name: _sources(pair, seed) for name, pair in pairs.items()}
+        sources = {plain_name(name): _sources(pair, seed) for name, pair in pairs.items()}
         unknown = {source for pair in sources.values() for source in pair.values()} - set(plan.arms)
         if unknown and seed in plan.seeds:
-            raise UserError(
-                f"There is no arm {unknown.pop()} for seed {seed}. Choose from: {', '.join(plan.arms)}."
-            )
+            choices = ", ".join(plan.arms)
+            raise UserError(f"There is no arm {unknown.pop()} for seed {seed}. Choose from: {choices}.")
         if unknown:
             continue
         budgets = {each.run.folder: _budget(each.score) for each in scores}  # The last has the whole chain.
-        for name in pairs:
-            for source, run, benchmark, score in scores:
-                if source == sources[name][benchmark.task]:
-                    place = {"arm": name, "target": run.arm.target, "seed": seed}
-                    rows.append(
-                        place
-                        | _row(run, score, budgets[run.folder], *remarks(run.arm.filled_in({}, 0), benchmark))
-                    )
+        for name, (source, run, benchmark, score) in product(sources, scores):
+            if source == sources[name][benchmark.task]:
+                marks, seen = remarks(run.arm.filled_in({}, seed=0), benchmark)
+                row = {
+                    "arm": name,
+                    "target": run.arm.target,
+                    "seed": seed,
+                    "task": benchmark.task,
+                    "benchmark": benchmark.name,
+                    "run": run.folder.name,
+                    "score": score["name"],
+                    "marks": "; ".join(marks + _shortfalls(score)),
+                    "revision": score["chain"][-1]["revision"],
+                    "budget": budgets[run.folder],
+                    "seen": seen,
+                }
+                rows.append(row)
         provenance.append({"seed": seed} | _provenance([each.score for each in scores]))
+    rivals = sorted(name for name, arm in plan.arms.items() if _is_rival(arm))
     return Question(
         notebook=notebook,
         source=workspace.source,
         context=workspace.context(),
         arms=dict.fromkeys(pairs, "") | plan.hashes,
         not_run=plan.not_run,
-        unsearched=[]
-        if workspace.profile.searched
-        else sorted(name for name in plan.arms if _is_rival(plan.arms[name])),
+        unsearched=[] if workspace.profile.searched else rivals,
         rows=rows,
         provenance=provenance,
     )
@@ -101,38 +108,30 @@ def question_of(plan: Plan, notebook: str, composed: Composed) -> Question:
 
 def _sources(pair: tuple[Source, Source], seed: int) -> dict[str, str | None]:
     """By task, the arm that answers it."""
-    names = [source if isinstance(source, str) else source.get(seed) for source in pair]
-    return dict(zip(("i2i", "t2i"), names, strict=True))
+    photo, text = (source if isinstance(source, str) else source.get(seed) for source in pair)
+    return {"i2i": photo, "t2i": text}
 
 
-def _row(run: Run, score: Score, budget: str, marks: list[str], seen: bool) -> dict[str, Any]:
+def _shortfalls(score: Score) -> list[str]:
+    marks = []
     if score["skipped"]:
-        marks = [*marks, f"{score['skipped']} queries skipped"]
+        marks.append(f"{score['skipped']} queries skipped")
     if score.get("captions_cut"):
-        marks = [*marks, f"{score['captions_cut']:.1%} of captions cut"]
-    return {
-        "task": score["task"],
-        "benchmark": score["benchmark"],
-        "run": run.folder.name,
-        "score": score["name"],
-        "marks": "; ".join(marks),
-        "revision": score["chain"][-1]["revision"],
-        "budget": budget,
-        "seen": seen,
-    }
+        marks.append(f"{score['captions_cut']:.1%} of captions cut")
+    return marks
 
 
-def _remarks(runs: RunCache, run: Run, benchmark: Benchmark) -> tuple[list[str], bool]:
+def _remarks(runs: RunCache, arm: Arm, benchmark: Benchmark) -> tuple[list[str], bool]:
     """The marks of this arm on this benchmark, and whether it has trained on the benchmark's domain."""
     data = runs.data
-    behind = stages(scored_run(run, benchmark).arm)
+    behind = stages(scored_run(runs[arm], benchmark).arm)
     trained_on = runs.people(behind)
     marks = [*benchmark.marks, *data.overlap_marks(benchmark, trained_on), *runs.workspace.changes]
     first = behind[0]
     if first.imported:
         marks.append(IMPORTED if first.target else ZERO_SHOT)
     if isinstance(first, Stage1) and first.reads_captions:
-        targets = set(data.roles.t2i) & set(run.arm.parts[-1].datasets) or set(data.roles.t2i)
+        targets = set(data.roles.t2i) & set(arm.parts[-1].datasets) or set(data.roles.t2i)
         if not all(map(data.is_simulated, targets & set(first.captioned))):
             marks.append(SAW_TARGET)
     read = data.present(name for stage in behind if stage.reads_captions for name in stage.datasets)

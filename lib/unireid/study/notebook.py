@@ -82,9 +82,8 @@ class Study(Designs):
         plan = Plan(self.runs, arms)
         described = {name: str(arm) for name, arm in arms.items()}
         described |= {name: f"Not run: {reason}" for name, reason in plan.not_run.items()}
-        display.table(
-            pd.Series(described, name="training").rename_axis("arm").to_frame(), "The arms.", self.source
-        )
+        table = pd.DataFrame({"training": described}).rename_axis("arm")
+        display.table(table, "The arms.", self.source)
         if self.parameters.plan_only:
             print(plan, *self.workspace.missing.values(), sep="\n")
             raise SystemExit(0)
@@ -115,7 +114,9 @@ class Study(Designs):
     def train(self, arm: Arm | NotRun, seed: int | None = None) -> Run:
         """The finished run of this arm for the first target, and by default the first seed."""
         plan = self._ready({"arm": arm}, "This arm cannot run:")
-        return self.runs.train(plan.runs_of("arm", plan.seeds[0] if seed is None else seed)[0].arm)
+        if seed is None:
+            seed = plan.seeds[0]
+        return self.runs.train(plan.runs_of("arm", seed)[0].arm)
 
     def trained(self, arms: Arms, *names: str) -> dict[str, Run]:
         """`train` for each arm that can run, or for those of them that are named."""
@@ -142,9 +143,8 @@ class Study(Designs):
 
     def validation(self, run: Run) -> pd.DataFrame:
         """The scores to choose settings by."""
-        return tables.by_head(
-            [score_of(self.runs, run, each) for each in benchmarks_of(run, self.data, "val")]
-        )
+        benchmarks = benchmarks_of(run, self.data, "val")
+        return tables.by_head([score_of(self.runs, run, each) for each in benchmarks])
 
     def run(self, arms: Arms, composed: Composed | None = None) -> Results:
         """Train what is not scored, for every seed and target, and give the test scores of all stored seeds.
@@ -158,10 +158,8 @@ class Study(Designs):
     def costs(self, systems: Mapping[str, Sequence[Run]], count: int) -> pd.DataFrame:
         """What each system takes to index so many images. Like a score, that is measured once."""
         weights = [(name, [run.fingerprint for run in runs]) for name, runs in systems.items()]
-        file = (
-            self.folder
-            / f"scores/costs-{digest([weights, count, str(self.workspace.device), SCORING_CODE])}.json"
-        )
+        key = digest([weights, count, str(self.workspace.device), SCORING_CODE])
+        file = self.folder / f"scores/costs-{key}.json"
         with suppress(UserError):
             return pd.DataFrame.from_dict(read_json(file, "scores"), "tight")
         models = {name: [run.model for run in runs] for name, runs in systems.items()}
@@ -293,13 +291,8 @@ class Study(Designs):
         self.show(tables.scores(results), "scores", tables.about(results), spread=tables.spread(results))
         rows = paper.table(table or 0, [*results.arms, *results.not_run])
         if not rows.empty:
-            self.show(
-                rows,
-                f"paper_table{table}",
-                f"The paper's Table {table}.",
-                source=paper.SOURCE,
-                spread=rows[[]],
-            )
+            caption = f"The paper's Table {table}."
+            self.show(rows, f"paper_table{table}", caption, source=paper.SOURCE, spread=rows[[]])
 
     def explore(
         self, arms: Arms | None = None, *first: str, task: Task = "t2i", benchmark: str | None = None

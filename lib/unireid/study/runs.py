@@ -1,5 +1,6 @@
 """A run: one arm, trained with one seed, as a folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,10 +39,8 @@ def records_in(runs: Path) -> dict[Path, dict[str, Any]]:
     """Of every finished run below this folder."""
     records = {}
     for file in sorted(runs.glob("*/run.json")):
-        try:
+        with suppress(UserError):  # A damaged run is trained again when an arm needs it.
             records[file.parent] = read_record(file.parent)
-        except UserError:  # A damaged run is trained again when an arm needs it.
-            continue
     return records
 
 

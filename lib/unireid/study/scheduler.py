@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import io
 import os
 import pickle
 import signal
@@ -22,7 +21,6 @@ import torch
 from joblib.externals.loky import process_executor
 from tqdm import tqdm
 
-from unireid.data.catalog import Catalog
 from unireid.study.cache import RunCache
 from unireid.study.planning import Job, duration
 from unireid.study.profiles import Profile
@@ -40,7 +38,8 @@ def train_here(runs: RunCache, jobs: list[Job], split: str | None = None) -> Ite
         if job.arm.start in diverged:
             diverged.add(job.arm)
             continue
-        _announce(job, jobs)
+        if is_main():
+            print(_title(job, jobs), file=sys.stderr)
         try:
             _work(runs, job, split)
         except DivergedError as error:  # All processes of a launch see one loss, and so get here together.
@@ -68,8 +67,7 @@ def train_ahead(runs: RunCache, jobs: list[Job], split: str, processes: int) -> 
         while starts:
             job = max(starts, key=is_ready)
             del starts[job]
-            _announce(job, jobs, processes)
-            yield joblib.delayed(_in_worker)(parameters, job, split)
+            yield joblib.delayed(_in_worker)(parameters, job, _title(job, jobs, processes), split)
 
     outcomes = _pool(processes)(tasks())
     try:
@@ -90,52 +88,38 @@ def side_by_side(profile: Profile) -> int:
 
 
 def draw_world(profile: Profile, folder: Path) -> None:
-    """The simulated sets that the profile uses, side by side and the largest first."""
+    """The simulated sets that the profile uses, side by side."""
     world = profile.world
     processes = side_by_side(profile)
     if not world or processes == 1:
         return
     used = {*profile.data.names, *profile.map_checks}
     absent = [name for name in world.sets if name in used and not world.folder(name, folder).exists()]
-    absent.sort(key=lambda name: -sum(world.sets[name].people.values()) * world.sets[name].pictures)
     if absent:
-        _say("Drawing the simulated people.")
+        print("Drawing the simulated people.", file=sys.stderr)
         with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
-            list(_pool(processes)(joblib.delayed(_draw)(profile, name, folder) for name in absent))
+            list(_pool(processes)(joblib.delayed(world.labels)(name, folder) for name in absent))
 
 
-def _announce(job: Job, jobs: list[Job], processes: int = 1) -> None:
+def _title(job: Job, jobs: list[Job], processes: int = 1) -> str:
     done = jobs.index(job)
     seconds = sum(each.seconds for each in jobs[done:]) / processes
-    _say(f"Run {done + 1} of {len(jobs)}, about {duration(seconds)} left: {job}")
+    return f"Run {done + 1} of {len(jobs)}, about {duration(seconds)} left: {job}"
 
 
 def _work(runs: RunCache, job: Job, split: str | None) -> None:
     run = runs.train(job.arm, str(job))
-    if not (split and is_main()):
-        return
-    scores = [
-        f"{benchmark.name} {score_of(runs, run, benchmark)['map']:.1f}"
-        for benchmark in benchmarks_of(run, runs.data, split)
-        if benchmark.task == "i2i" or job.arm.kind != "stage1"
-    ]
-    if scores:
-        _say(f"{split.capitalize()} mAP of {job}: {', '.join(scores)}")
+    if split and is_main():
+        for benchmark in benchmarks_of(run, runs.data, split):
+            if benchmark.task == "i2i" or job.arm.kind != "stage1":  # Few arms end with stage 1.
+                score_of(runs, run, benchmark)
 
 
-def _say(line: str) -> None:
-    if is_main():
-        print(line, file=sys.stderr)
-
-
-def _in_worker(parameters: bytes, job: Job, split: str) -> str:
+def _in_worker(parameters: bytes, job: Job, title: str, split: str) -> str:
+    print(title, flush=True)
     with contextlib.suppress(Exception):
         _work(_cache_of(parameters), job, split)
     return job.id
-
-
-def _draw(profile: Profile, name: str, folder: Path) -> None:
-    Catalog(profile.data, None, profile.world, folder).dataset(name)
 
 
 @cache
@@ -144,9 +128,13 @@ def _cache_of(parameters: bytes) -> RunCache:
 
 
 def _pool(processes: int) -> joblib.Parallel:
-    start = {"initializer": _start_worker, "initargs": [os.getpid()]}
     return joblib.Parallel(
-        processes, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs", **start
+        processes,
+        return_as="generator_unordered",
+        batch_size=1,
+        pre_dispatch="n_jobs",
+        initializer=_start_worker,
+        initargs=[os.getpid()],
     )
 
 
@@ -161,7 +149,7 @@ def _start_worker(study: int) -> None:
     # loky takes the decoded images for a leak, and would start the process again.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     gc.freeze()  # Collections need not walk through all that was imported.
-    sys.stderr = io.StringIO()  # Their progress bars would garble each other.
+    sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115  Progress bars would garble each other.
     tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which an ended process would leak.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_study, daemon=True).start()

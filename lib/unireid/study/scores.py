@@ -79,10 +79,6 @@ def weights_of(score: Score) -> dict[str, str]:
     return {each["run"]: each["weights"] for each in score["chain"]}
 
 
-def stored_seeds(study: Path) -> list[int]:
-    return [int(folder.name.removeprefix("seed-")) for folder in study.glob("scores/seed-*[0-9]")]
-
-
 def _stem(run: Run, benchmark: Benchmark) -> Path:
     key = digest([run.folder.name, benchmark.name, benchmark.fingerprint, SCORING_CODE])
     return run.folder.parents[1] / f"scores/seed-{run.arm.seed}/{benchmark.split}-{benchmark.task}-{key}"

@@ -15,33 +15,10 @@ from unireid.utils.errors import UserError
 
 NUMBERS = ["ours", "low", "high", "p", "holm p", "seeds"]
 COLUMNS = [
-    *(
-        "id",
-        "claim",
-        "task",
-        "paper",
-        "ours",
-        "low",
-        "high",
-        "verdict",
-        "arms",
-        "by benchmark",
-        "seeds",
-        "note",
-    ),
-    *(
-        "notebook",
-        "source",
-        "size",
-        "holds paper",
-        "uncorrected",
-        "p",
-        "holm p",
-        "by domain",
-        "budgets",
-        "family",
-    ),
-]
+    "id", "claim", "task", "paper", "ours", "low", "high", "verdict", "arms", "by benchmark", "seeds", "note",
+    "notebook", "source", "size", "holds paper", "uncorrected", "p", "holm p", "by domain", "budgets",
+    "family",
+]  # fmt: skip
 WARNINGS = {
     "overlap": "Trained on some of the test people",
     SAW_TARGET: "† Stage 1 saw the target's captions",
@@ -68,19 +45,17 @@ def judge(claim: Claim, results: Results) -> dict[str, Any]:
         return row | {"note": _absence(claim, results)}
     differences = results.differences(tested)
     if differences["task"].nunique() > 1 and not differences["ap"].any():
-        return row | {
-            "note": "The arms score exactly alike on everyone in both tasks, so they are one model."
-        }
+        note = "The arms score exactly alike on everyone in both tasks, so they are one model."
+        return row | {"note": note}
     differences = differences[differences["task"].isin(claim.tasks)]
     if differences.empty:
         raise UserError(f"The arms {tested} have no {claim.task} scores in common to compare.")
     rows = results.rows[results.rows["arm"].isin(tested.weights) & results.rows["task"].isin(claim.tasks)]
     interval = paired_interval(differences)
     by_benchmark = differences.groupby("benchmark")
-    is_seen = differences.set_index(["task", "benchmark"]).index.map(
-        rows.groupby(["task", "benchmark"])["seen"].any()
-    )
-    by_domain = differences.groupby(is_seen.map({True: "seen", False: "unseen"}))
+    is_seen = rows.groupby(["task", "benchmark"])["seen"].any()
+    domains = is_seen.map({True: "seen", False: "unseen"})
+    by_domain = differences.join(domains, on=["task", "benchmark"]).groupby("seen")
     row |= {
         "ours": interval.estimate,
         "low": interval.low,
@@ -92,7 +67,7 @@ def judge(claim: Claim, results: Results) -> dict[str, Any]:
             f"{name} {paired_interval(own).estimate:+.1f}" for name, own in by_benchmark
         ),
         "by domain": "; ".join(f"{name} {paired_interval(own)}" for name, own in by_domain),
-        "seeds": len(results.seeds),
+        "seeds": differences["seed"].nunique(),
         "note": _note(claim, tested, results, rows),
     }
     row["verdict"] = row["uncorrected"] = interval.verdict(claim.threshold)

@@ -60,11 +60,9 @@ class Workspace:
         """Whether the same `--set` values would give that context today."""
         overrides, key = context
         if overrides != self.context()[0] and overrides not in self._keys:
-            parameters = self.parameters.model_copy(
-                update={"overrides": json.loads(overrides), "plan_only": True}
-            )
+            given = dict(self.parameters) | {"overrides": json.loads(overrides), "plan_only": True}
             with suppress(UserError):
-                self._keys[overrides] = Workspace(parameters).context()[1]
+                self._keys[overrides] = Workspace(Parameters(**given)).context()[1]
         return self._keys.get(overrides) == key
 
     @property
@@ -81,24 +79,19 @@ class Workspace:
         return changes
 
     @property
-    def kinds(self) -> list[str]:
-        return sorted(
-            {"simulated" if self.data.is_simulated(name) else "real" for name in self.data.roles.names}
-        )
-
-    @property
     def source(self) -> str:
         """Stands on every table and figure."""
-        return "; ".join([f"{self.profile.name} profile, {' and '.join(self.kinds)} data", *self.changes])
+        kinds = {"simulated" if self.data.is_simulated(name) else "real" for name in self.data.roles.names}
+        return "; ".join([f"{self.profile.name} profile, {' and '.join(sorted(kinds))} data", *self.changes])
 
     @property
     def scope(self) -> str:
         """What this kind of study can show."""
         if self.profile.trial:
             return "This profile only tries the code, with a few steps. Its numbers mean nothing."
-        if "real" in self.kinds:
-            return "These are real people, so a verdict is evidence for these data sets and this model alone."
-        return "These people are simulated, so a verdict is no evidence about real ones."
+        if self.data.is_all_simulated:
+            return "These people are simulated, so a verdict is no evidence about real ones."
+        return "These are real people, so a verdict is evidence for these data sets and this model alone."
 
     def _require_ready(self) -> None:
         name = self.profile.name
