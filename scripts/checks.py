@@ -8,7 +8,6 @@ import argparse
 import pandas as pd
 
 from unireid.study import Study
-from unireid.utils.files import write_csv
 
 
 def checks(study: Study) -> pd.DataFrame:
@@ -38,5 +37,5 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     study = Study("checks", **vars(parser.parse_args()))
     table = checks(study)
-    write_csv(table.assign(source=study.source), study.folder / "tables/checks.csv")
+    study.workspace.folder.write_csv("tables/checks.csv", table.assign(source=study.source))
     print(table.round(2).to_string(index=False))

@@ -69,5 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--overrides", default="{}", help='for shorter runs, such as "{stage1.epochs: 1}"')
     study = Study("tune", **vars(parser.parse_args()))
     table = search(study)
-    write_csv(table.assign(source=study.source).reset_index(), study.folder / "tables/tuning.csv")
+    # It is no view, since it must outlast the change to the profile that it leads to.
+    with study.workspace.folder.writing("tables/tuning.csv", is_view=False) as draft:
+        write_csv(table.assign(source=study.source).reset_index(), draft)
     print(table.round(1).to_string())

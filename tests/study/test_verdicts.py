@@ -96,6 +96,12 @@ def ahead_by(effect, **claim):
     return judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b", **claim), results)
 
 
+def test_a_verdict_counts_the_seeds_that_its_own_arms_share():
+    aps = simulated(np.random.default_rng(0), 1)
+    results = results_of(pd.concat([aps.assign(arm="a"), aps.query("seed == 0").assign(arm="b", ap=0.0)]))
+    assert judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b"), results)["seeds"] == 1
+
+
 def judged(id, p, verdict="supported", **others):
     numbers = {"ours": 2.0, "low": 0.1, "high": 3.9, "p": p, "seeds": 5}
     return {"id": id, "family": "own", "verdict": verdict, "uncorrected": verdict} | numbers | others

@@ -130,6 +130,7 @@ def _forget_edited(plans: NotebookPlans, notebooks: list[Path]) -> None:
     others = [notebook for notebook in notebooks if notebook.name[:2] in stored and notebook not in plans.of]
     for notebook, plan in (plans.of | NotebookPlans(others, plans.runs).of).items():
         forget_if_edited(notebook.name[:2], plan)
+    write_views(workspace)
 
 
 def _execute(plans: NotebookPlans) -> list[str]:

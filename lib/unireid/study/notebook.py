@@ -277,14 +277,15 @@ class Study(Designs):
         """
         stem = f"{self.notebook}_{plain_name(name)}"
         source = source or self.source
-        writing = self.workspace.folder.writing
+        folder = self.workspace.folder
         if self.parameters.plan_only:
             return
         if isinstance(exhibit, pd.DataFrame):
-            display.save_table(exhibit, stem, caption, source, writing, spread)
+            folder.write_csv(f"tables/{stem}.csv", display.flat(exhibit, source))
+            folder.write_text(f"tables/{stem}.tex", display.as_latex(exhibit, caption, source, spread))
             display.table(exhibit, caption, source, role=name)
         else:
-            display.figure(exhibit, stem, caption, source, writing, role="lead" if lead else name)
+            display.figure(exhibit, stem, caption, source, folder.writing, role="lead" if lead else name)
 
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""

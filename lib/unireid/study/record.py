@@ -132,8 +132,7 @@ def forget_if_edited(notebook: str, plan: Plan) -> None:
     stored = stored_question(workspace, notebook)
     if any(stored.arms.get(name) not in (None, "", key) for name, key in plan.hashes.items()):
         own = (f"{notebook}_*.ipynb", f"*/{notebook}_*", f"*/{notebook}.*")
-        shared = ("report.html", "results.csv", "runs.csv", "provenance.csv", "tables/scorecard.*")
-        workspace.folder.remove_each(*own, *shared)
+        workspace.folder.remove_each(*own, "report.html")
         write_views(workspace)
 
 
@@ -152,6 +151,7 @@ def write_views(workspace: Workspace, notebook: str = "") -> Record:
     with folder.lock:
         record = current_record(workspace)
         if not record.results:
+            folder.remove_each("results.csv", "runs.csv", "provenance.csv", "tables/scorecard.*")
             return record
         for name, table in record.views().items():
             folder.write_csv(name, table)

@@ -22,9 +22,8 @@ def scores(results: Results) -> pd.DataFrame:
     marks = _marks(results).query("not everywhere")
     if len(marks):
         named = marks["mark"].where(marks["mark"].isin(ARM_MARKS), marks["benchmark"] + " " + marks["mark"])
-        table["", "", "marks"] = (
-            named.groupby(marks["arm"]).unique().str.join("; ").reindex(table.index).fillna("")
-        )
+        by_arm = named.groupby(marks["arm"]).unique().str.join("; ")
+        table["", "", "marks"] = by_arm.reindex(table.index, fill_value="")
     return table.reindex(results.arms).rename_axis("arm")
 
 
@@ -78,9 +77,8 @@ def _means(scores: pd.DataFrame) -> pd.DataFrame:
 def _marks(results: Results) -> pd.DataFrame:
     """A row for each score and mark. It is `everywhere` if all scores on that benchmark have it."""
     rows = results.rows
-    rows = rows.assign(
-        mark=rows["marks"].str.split("; "), scores=rows.groupby("benchmark")["arm"].transform("size")
-    )
+    scored = rows.groupby("benchmark")["arm"].transform("size")
+    rows = rows.assign(mark=rows["marks"].str.split("; "), scores=scored)
     marks = rows.explode("mark", ignore_index=True).query("mark != ''")
     counts = marks.groupby(["benchmark", "mark"])["arm"].transform("size")
     return marks.assign(everywhere=(counts == marks["scores"]) & ~marks["mark"].isin([SAW_TARGET, TEMPLATED]))

@@ -10,19 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from unireid.utils.files import write_csv
-
 Writing = Callable[[str], AbstractContextManager[Path]]  # gives the place at which to write a named file
-
-
-def save_table(
-    rows: pd.DataFrame, stem: str, caption: str, source: str, writing: Writing, spread: pd.DataFrame | None
-) -> None:
-    """As CSV, unrounded, and as LaTeX. For `spread`, see `as_latex`."""
-    with writing(f"tables/{stem}.csv") as draft:
-        write_csv(flat(rows, source), draft)
-    with writing(f"tables/{stem}.tex") as draft:
-        draft.write_text(as_latex(rows, caption, source, spread), encoding="utf-8", errors="backslashreplace")
 
 
 def flat(rows: pd.DataFrame, source: str) -> pd.DataFrame:
