@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from unireid.study import Difference, Record, tables
+from unireid.study import Difference, Record
 from unireid.study.statistics import paired_interval
 from unireid.study.verdicts import Verdict
 from unireid.utils.files import write_csv
@@ -32,7 +32,7 @@ def views(profile: str) -> dict[str, pd.DataFrame]:
     """By file name, each table that follows from the profile's published scores."""
     found = {name: table for name, table in record(profile).views().items() if len(table)}
     for notebook, results in record(profile).results.items():
-        found[f"tables/{notebook}_scores.csv"] = flat(tables.scores(results), results.question.source)
+        found[f"tables/{notebook}_scores.csv"] = flat(results.table, results.question.source)
     return found
 
 

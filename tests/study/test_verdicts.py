@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from unireid.metrics import METRICS
-from unireid.study import Claim, Difference, NotRun, Record, paper, tables
+from unireid.study import Claim, Difference, NotRun, Record, paper
 from unireid.study.results import Question, Results
 from unireid.study.statistics import Interval, holm, paired_interval
 from unireid.study.verdicts import Verdict, for_reading, judge, scorecard
@@ -154,7 +154,7 @@ def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, 
     card = Record(study.folder).scorecard()
     assert re.fullmatch("†.*captions: ours. .*not searched for: rde.", card["note"].item())
     assert for_reading(card)["verdict"].item().endswith("†")
-    assert tables.scores(results)["", "", "marks"].str.startswith("†").tolist() == [True, False]
+    assert results.table["", "", "marks"].str.startswith("†").tolist() == [True, False]
     assert card["budgets"].item() == "ours: 6 + 4 steps, 144 images; rde: 4 steps, 48 images"
 
 

@@ -25,9 +25,8 @@ from unireid.models.towers import ImageTower, TextTower
 from unireid.study.cache import RunCache
 from unireid.study.parameters import Parameters
 from unireid.study.planning import cost, duration
-from unireid.study.profiles import load_profile
 from unireid.study.record import current_record, forget_if_edited, remove_outdated_views, write_views
-from unireid.study.scheduler import draw_world, side_by_side, train_ahead, train_here
+from unireid.study.scheduler import side_by_side, train_ahead, train_here
 from unireid.study.workspace import Workspace
 from unireid.utils import distributed
 from unireid.utils.errors import UserError
@@ -56,12 +55,11 @@ def run_study(
     began = time.monotonic()
     notebooks = chosen_notebooks(only, folder)
     require_folder(parameters.out_folder, to_write=not parameters.plan_only)
-    profile = load_profile(parameters.profile, parameters.overrides)
-    out = parameters.out_folder / profile.name
+    workspace = Workspace(parameters)
+    profile = workspace.profile
+    out = workspace.folder.path
     if notebooks[0].parent.resolve() == out.resolve():
         raise UserError(f"The executed notebooks would replace those in {out}. Give another --out.")
-    draw_world(profile, out / "data")
-    workspace = Workspace(parameters)
     runs = RunCache(workspace)
     if run is not None or (distributed.is_launched() and not parameters.plan_only):
         return _train_as_job(notebooks, runs, run)

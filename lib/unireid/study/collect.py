@@ -11,15 +11,12 @@ from unireid.data.benchmarks import Benchmark
 from unireid.data.market_attributes import TEMPLATED
 from unireid.study.cache import RunCache
 from unireid.study.planning import Plan, plain_name
-from unireid.study.results import Question
+from unireid.study.results import IMPORTED, SAW_TARGET, ZERO_SHOT, Question
 from unireid.study.runs import Run
 from unireid.study.scores import Score, benchmarks_of, scored_run, stored_score, weights_of
 from unireid.training.arms import Arm, Stage1, Stage2, stages
 from unireid.utils.errors import UserError
 
-SAW_TARGET = "† stage 1 saw the target's captions"
-IMPORTED = "imported weights"
-ZERO_SHOT = "zero-shot"
 Source = str | Mapping[int, str]  # an arm's name, or one for each seed
 Composed = Mapping[str, tuple[Source, Source]]  # by name, the arm for I2I and the arm for T2I
 

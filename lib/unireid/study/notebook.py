@@ -17,7 +17,7 @@ import torch
 from unireid.data.catalog import NO_VALIDATION
 from unireid.evaluation import serving_costs
 from unireid.models.model import ReidModel, Task
-from unireid.study import explorable, paper, tables, verdicts
+from unireid.study import explorable, paper, verdicts
 from unireid.study.cache import WEIGHTS, RunCache
 from unireid.study.collect import Composed, collect, question_of, scorings
 from unireid.study.designs import Designs
@@ -31,7 +31,7 @@ from unireid.study.record import (
     stored_question,
     write_views,
 )
-from unireid.study.results import Question, Results
+from unireid.study.results import TITLES, Question, Results
 from unireid.study.runs import SCORING_CODE, Run, records_in
 from unireid.study.scheduler import train_here
 from unireid.study.scores import benchmarks_of, score_of
@@ -128,7 +128,13 @@ class Study(Designs):
 
     def curves(self, arms: Arms) -> pd.DataFrame:
         """The first seed's validation scores during training, for the arms that have `watches`."""
-        return tables.curves({name: run for name, run in self.trained(arms).items() if run.record["before"]})
+        rows = []
+        for name, run in self.trained(arms).items():
+            if run.record["before"]:
+                table = run.validation.reset_index().rename(columns={"val_i2i": "i2i", "val_t2i": "t2i"})
+                steps = table["epoch"] * len(run.history) / run.arm.parts[-1].epochs
+                rows += table.assign(arm=name, step=steps.round().astype(int)).to_dict("records")
+        return pd.DataFrame(rows, columns=["arm", "step", "epoch", "i2i", "t2i", "drift"])
 
     def validated(self, arms: Arms) -> pd.DataFrame:
         """Train what is not scored. By seed and arm, each task's mAP on the validation people."""
@@ -143,8 +149,13 @@ class Study(Designs):
 
     def validation(self, run: Run) -> pd.DataFrame:
         """The scores to choose settings by."""
-        benchmarks = benchmarks_of(run, self.data, "val")
-        return tables.by_head([score_of(self.runs, run, each) for each in benchmarks])
+        rows = []
+        for benchmark in benchmarks_of(run, self.data, "val"):
+            score = score_of(self.runs, run, benchmark)
+            heads = {"fused" if benchmark.task == "t2i" else "global": score, **score.get("heads", {})}
+            rows += [score | metrics | {"embedding": head} for head, metrics in heads.items()]
+        index = ["task", "benchmark", "embedding"]
+        return pd.DataFrame(rows, columns=[*index, *TITLES]).set_index(index).rename(columns=TITLES)
 
     def run(self, arms: Arms, composed: Composed | None = None) -> Results:
         """Train what is not scored, for every seed and target, and give the test scores of all stored seeds.
@@ -289,7 +300,7 @@ class Study(Designs):
 
     def compare(self, results: Results, table: int | None = None) -> None:
         """Our scores, and below them the rows of the paper's table that hold the same arms."""
-        self.show(tables.scores(results), "scores", tables.about(results), spread=tables.spread(results))
+        self.show(results.table, "scores", results.caption, spread=results.spread)
         rows = paper.table(table or 0, [*results.arms, *results.not_run])
         if not rows.empty:
             caption = f"The paper's Table {table}."

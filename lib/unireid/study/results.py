@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import pandas as pd
 
+from unireid.data.benchmarks import PROTOCOLS
+from unireid.data.market_attributes import TEMPLATED
 from unireid.metrics import METRICS
 from unireid.study.scores import Score
 from unireid.study.statistics import Claim, Difference
@@ -14,7 +16,13 @@ from unireid.utils.errors import UserError
 from unireid.utils.files import read_json
 from unireid.utils.settings import Settings
 
+TITLES = {"rank1": "R1", "rank5": "R5", "rank10": "R10", "map": "mAP", "minp": "mINP"}
 KEY = ["notebook", "arm", "target", "seed", "task", "benchmark"]
+# These marks say something about an arm, and nothing about a benchmark.
+SAW_TARGET = "† stage 1 saw the target's captions"
+IMPORTED = "imported weights"
+ZERO_SHOT = "zero-shot"
+ARM_MARKS = (SAW_TARGET, TEMPLATED, IMPORTED, ZERO_SHOT)
 
 
 class Question(Settings):
@@ -81,7 +89,7 @@ class Results:
 
     @property
     def map(self) -> pd.DataFrame:
-        return self.scores[self.scores["metric"] == "map"]
+        return self.scores.query("metric == 'map'")
 
     @property
     def averages(self) -> pd.DataFrame:
@@ -92,6 +100,35 @@ class Results:
     def budgets(self) -> pd.Series:
         """By arm, its steps and the images that it saw."""
         return self.rows.groupby("arm")["budget"].unique().str.join(" or ")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The layout of the paper's tables: a row per arm, averaged over seeds and targets."""
+        table = _means(self.scores)
+        table["", "", "training"] = self.budgets
+        marks = self._marks.query("not everywhere")
+        if len(marks):
+            placed = marks["benchmark"] + " " + marks["mark"]
+            named = marks["mark"].where(marks["mark"].isin(ARM_MARKS), placed)
+            by_arm = named.groupby(marks["arm"]).unique().str.join("; ")
+            table["", "", "marks"] = by_arm.reindex(table.index, fill_value="")
+        return table.reindex(self.arms).rename_axis("arm")
+
+    @property
+    def spread(self) -> pd.DataFrame:
+        """The standard deviation over seeds of each number in `table`."""
+        return pd.concat(_means(rows) for _, rows in self.scores.groupby("seed")).groupby(level=0).std()
+
+    @property
+    def caption(self) -> str:
+        """For `table`: seeds, protocols, and what holds for a benchmark in every row."""
+        said = [f"Our test scores in percent; seeds: {', '.join(map(str, self.seeds))}."]
+        said += [f"{task.upper()}: {protocol}." for task, protocol in PROTOCOLS.items()]
+        for benchmark, marks in self._marks.query("everywhere").groupby("benchmark", sort=False)["mark"]:
+            said.append(f"{benchmark}: {', '.join(marks.unique())}.")
+        if self.not_run:
+            said.append(f"Not run: {', '.join(self.not_run)}.")
+        return " ".join(said)
 
     def differences(self, difference: Difference) -> pd.DataFrame:
         """Of each person's AP, for `paired_interval`."""
@@ -105,3 +142,23 @@ class Results:
     def _by_person(self) -> pd.DataFrame:
         """An arm that was trained for several targets counts with their mean."""
         return self.people.pivot_table("ap", ["seed", "task", "benchmark", "person", "queries"], "arm")
+
+    @cached_property
+    def _marks(self) -> pd.DataFrame:
+        """A row for each score and mark. It is `everywhere` if all scores on that benchmark have it."""
+        marks = self.rows.assign(mark=self.rows["marks"].str.split("; "))
+        marks = marks.explode("mark", ignore_index=True).query("mark != ''")
+        marked = marks.groupby(["benchmark", "mark"])["arm"].transform("size")
+        scored = marks["benchmark"].map(self.rows["benchmark"].value_counts())
+        return marks.assign(everywhere=(marked == scored) & ~marks["mark"].isin([SAW_TARGET, TEMPLATED]))
+
+
+def _means(scores: pd.DataFrame) -> pd.DataFrame:
+    averages = scores.query("metric == 'map'").pivot_table("value", "arm", "task")
+    columns = {}
+    for task, rows in scores.query("metric in ['rank1', 'map']").groupby("task"):
+        for (benchmark, metric), own in rows.groupby(["benchmark", "metric"], sort=False):
+            columns[task.upper(), benchmark, TITLES[metric]] = own.groupby("arm")["value"].mean()
+        columns[task.upper(), "average", "mAP"] = averages[task]
+    columns["both", "average", "mAP"] = averages.reindex(columns=["i2i", "t2i"]).mean(axis=1, skipna=False)
+    return pd.DataFrame(columns)

@@ -87,20 +87,6 @@ def side_by_side(profile: Profile) -> int:
     return max(min(profile.side_by_side, joblib.cpu_count(), torch.get_num_threads(), room), 1)
 
 
-def draw_world(profile: Profile, folder: Path) -> None:
-    """The simulated sets that the profile uses, side by side."""
-    world = profile.world
-    processes = side_by_side(profile)
-    if not world or processes == 1:
-        return
-    used = {*profile.data.names, *profile.map_checks}
-    absent = [name for name in world.sets if name in used and not world.folder(name, folder).exists()]
-    if absent:
-        print("Drawing the simulated people.", file=sys.stderr)
-        with contextlib.suppress(BrokenExecutor):  # What is left is drawn on first use.
-            list(_pool(processes)(joblib.delayed(world.labels)(name, folder) for name in absent))
-
-
 def _title(job: Job, jobs: list[Job], processes: int = 1) -> str:
     done = jobs.index(job)
     seconds = sum(each.seconds for each in jobs[done:]) / processes

@@ -8,8 +8,7 @@ import pandas as pd
 
 from unireid.data.market_attributes import TEMPLATED
 from unireid.study import paper
-from unireid.study.collect import SAW_TARGET
-from unireid.study.results import Results
+from unireid.study.results import SAW_TARGET, Results
 from unireid.study.statistics import NEGLIGIBLE, Claim, Difference, holm, paired_interval
 from unireid.utils.errors import UserError
 
