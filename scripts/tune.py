@@ -10,8 +10,8 @@ import pandas as pd
 
 from unireid.study import Study
 from unireid.study.planning import Plan
-from unireid.study.scheduler import schedule, side_by_side
-from unireid.training.arms import Arm, stages
+from unireid.study.scheduler import side_by_side, train_ahead
+from unireid.training.arms import Arm
 from unireid.utils.files import write_csv
 
 STEPS = (-1, 0, 1)
@@ -51,8 +51,7 @@ def candidates(study: Study, step: int) -> dict[str, tuple[str, list[Arm], list[
 def search(study: Study) -> pd.DataFrame:
     tried = [(setting, step, *rest) for step in STEPS for setting, rest in candidates(study, step).items()]
     every = {f"candidate {number}": arm for number, arm in enumerate(arm for row in tried for arm in row[3])}
-    jobs = sorted(Plan(study.runs, every).jobs, key=lambda job: len(stages(job.arm)))
-    list(schedule(study.runs, jobs, "val", side_by_side(study.profile)))
+    list(train_ahead(study.runs, Plan(study.runs, every).jobs, "val", side_by_side(study.profile)))
     rows = []
     for setting, step, value, arms, tasks in tried:
         scores = study.validated({f"candidate {number}": arm for number, arm in enumerate(arms)})
@@ -70,5 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--overrides", default="{}", help='for shorter runs, such as "{stage1.epochs: 1}"')
     study = Study("tune", **vars(parser.parse_args()))
     table = search(study)
-    write_csv(table.assign(source=study.source).reset_index(), study.folder / "tables/tuning.csv")
+    # It is no view, since it must outlast the change to the profile that it leads to.
+    with study.workspace.folder.writing("tables/tuning.csv", is_view=False) as draft:
+        write_csv(table.assign(source=study.source).reset_index(), draft)
     print(table.round(1).to_string())

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from unireid.metrics import METRICS
-from unireid.study import Claim, Difference, NotRun, Record, paper, tables
+from unireid.study import Claim, Difference, NotRun, Record, paper
 from unireid.study.results import Question, Results
 from unireid.study.statistics import Interval, holm, paired_interval
 from unireid.study.verdicts import Verdict, for_reading, judge, scorecard
@@ -96,6 +96,12 @@ def ahead_by(effect, **claim):
     return judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b", **claim), results)
 
 
+def test_a_verdict_counts_the_seeds_that_its_own_arms_share():
+    aps = simulated(np.random.default_rng(0), 1)
+    results = results_of(pd.concat([aps.assign(arm="a"), aps.query("seed == 0").assign(arm="b", ap=0.0)]))
+    assert judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b"), results)["seeds"] == 1
+
+
 def judged(id, p, verdict="supported", **others):
     numbers = {"ours": 2.0, "low": 0.1, "high": 3.9, "p": p, "seeds": 5}
     return {"id": id, "family": "own", "verdict": verdict, "uncorrected": verdict} | numbers | others
@@ -148,7 +154,7 @@ def test_a_real_verdict_says_whose_stage_1_saw_the_targets_captions(open_study, 
     card = Record(study.folder).scorecard()
     assert re.fullmatch("†.*captions: ours. .*not searched for: rde.", card["note"].item())
     assert for_reading(card)["verdict"].item().endswith("†")
-    assert tables.scores(results)["", "", "marks"].str.startswith("†").tolist() == [True, False]
+    assert results.table["", "", "marks"].str.startswith("†").tolist() == [True, False]
     assert card["budgets"].item() == "ours: 6 + 4 steps, 144 images; rde: 4 steps, 48 images"
 
 

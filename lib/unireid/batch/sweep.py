@@ -1,5 +1,6 @@
 """`unireid sweep`: every combination of some settings, compared on the validation people."""
 
+import gc
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -14,7 +15,7 @@ from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import asked_by
 from unireid.study import Study
 from unireid.study.parameters import Parameters
-from unireid.study.planning import Arms, Plan, cost
+from unireid.study.planning import Arms, Job, Plan, cost
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError, printable
 
@@ -32,6 +33,7 @@ def sweep(
 
     def opened(overrides: dict[str, Any]) -> Study:
         """For one combination at a time, since each holds its data sets in memory."""
+        gc.collect()  # A study refers to itself, so nothing else would free the earlier ones in time.
         return Study("sweep", **dict(parameters) | {"overrides": overrides})
 
     fixed = {key: tried[0] for key, tried in values.items() if len(tried) == 1}
@@ -41,16 +43,15 @@ def sweep(
         raise UserError(f"That is past the limit of {MOST:,} combinations.")
     # All are planned first, so that a wrong value is refused before any training.
     trials = {}
-    planned = []
+    jobs: dict[object, Job] = {}
     for combination in product(*values.values()):
         chosen = dict(zip(values, combination, strict=True))
         study = opened(chosen)
         arms = _arms(study, notebook, names, folder)
         label = ", ".join(f"{key}={printable(str(chosen[key]))}" for key in values if key not in fixed)
         trials[label] = chosen, arms
-        planned.append(Plan(study.runs, arms).table())
-    runs = pd.concat(planned)
-    print(f"{len(trials)} combinations. {cost(runs[~runs['run'].duplicated() | (runs['run'] == '')])}")
+        jobs |= {job.id or job.arm: job for job in Plan(study.runs, arms).needed}
+    print(f"{len(trials)} combinations. {cost(jobs.values())}")
     if parameters.plan_only:
         print(*study.workspace.missing.values(), sep="\n", end="")
         return
