@@ -129,7 +129,8 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
         page.count("What we found") == page.count("The limit. ") == 9 and "<math" in page and "$$" not in page
     )
     assert "&amp;#x27;" not in page and page.count("<section") == len(NOTEBOOKS)
-    assert page.count("<img") == 1 + len(list(finished.glob("figures/*.png")))
+    figures = [file for file in finished.glob("figures/*.png") if "explorer" not in file.name]
+    assert page.count("<img") == 2 + len(figures)  # The lead stands twice, and 09 has its explorer.
     assert not re.search(r'(src|href)="(?!data:|#)|<script', page)
     assert "leave out training noise" in page and not re.search(r"(?i)± nan", page)
     assert "The correction can change" not in page  # Each section has the final verdicts.
@@ -177,7 +178,7 @@ def test_a_failed_notebook_is_named_and_an_edited_one_shows_no_old_score(finishe
     assert (folder / "figures/12_bars.png").read_bytes() == (folder / "figures/05_bars.png").read_bytes()
     card = pd.read_csv(folder / "tables/scorecard.csv", dtype=str)
     assert card.query("id == '4.5a'")["notebook"].tolist() == ["05"] and "4.6a" not in set(card["id"])
-    assert not [*folder.glob("06_*"), *folder.glob("*/06*")]
+    assert not [file for file in folder.rglob("06[_.]*") if "kept" not in file.parts]
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")

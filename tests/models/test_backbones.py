@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from tests.helpers import CLIP, CNN
+from tests.helpers import CLIP, CNN, run_study
 from unireid import UserError
 from unireid.models import hub
 from unireid.models.backbones import IMAGE_KINDS, TEXT_KINDS
@@ -83,7 +83,7 @@ def test_a_dry_run_takes_sound_arms_and_leaves_the_random_state(shared_study):
         check_arm(shared_study.stage2(heads={"branch": 3}))
 
 
-def test_weights_are_refused_with_another_normalisation_or_with_parts_missing(tmp_path):
+def test_weights_are_refused_with_another_normalisation_or_with_parts_missing(tmp_path, tmp_path_factory):
     published(tmp_path, "dinov2", patch_size=8, image_size=32)
     settings = {f"image_{name}": values for name, values in IMAGENET.items()}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
@@ -91,13 +91,24 @@ def test_weights_are_refused_with_another_normalisation_or_with_parts_missing(tm
         ImageTower(image_spec(tmp_path))
     spec = image_spec(tmp_path, **IMAGENET)
     ImageTower(spec)
-    key, file = hub.weights_key(spec), tmp_path / "model.safetensors"
+    key, file = hub.key_of(spec), tmp_path / "model.safetensors"
+    assert (
+        hub.key_of(image_spec(shutil.copytree(tmp_path, tmp_path_factory.mktemp("a") / "moved"), **IMAGENET))
+        == key
+    )
     weights = safetensors.torch.load(file.read_bytes())
     del weights["layernorm.weight"]
     safetensors.torch.save_file(weights, file, {"format": "pt"})
-    assert hub.weights_key(spec) != key
+    assert hub.key_of(spec) != key
     with pytest.raises(UserError, match="lack 1 tensors"):
         ImageTower(spec)
+
+
+@pytest.mark.slow
+def test_the_dry_run_refuses_a_backbone_that_would_not_run(tmp_path, capsys):
+    image = "image={library: timm, name: vit_tiny_patch16_224, pretrained: false}"
+    assert run_study(tmp_path, "--dry-run", "--only", "02", "--set", image) == 1
+    assert "only CNNs that take any size" in capsys.readouterr().err
 
 
 def test_other_kinds_of_model_are_refused(tmp_path, siglip):
@@ -123,12 +134,14 @@ def test_a_hub_model_is_keyed_and_loaded_by_its_commit_offline(tmp_path, monkeyp
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     spec = image_spec("some/dino")
+    keys = set()
     for commit, pinned in (("b" * 40, {}), ("a" * 40, {"some/dino": "a" * 40})):
         monkeypatch.setattr(hub, "REVISIONS", pinned)
-        assert hub.weights_key(spec) == commit
+        keys.add(hub.key_of(spec))
         pixels = torch.ones(1, 3, 32, 16)
         found = ImageTower(spec).trunk.eval()(pixels).pooled
         torch.testing.assert_close(found, nets[commit](pixels).pooler_output, atol=1e-4, rtol=0)
+    assert len(keys) == 2
 
 
 def test_every_shipped_backbone_is_pinned():

@@ -27,6 +27,7 @@ from unireid.study.planning import cost, duration
 from unireid.study.record import current_record, forget_if_edited, remove_outdated_views, write_views
 from unireid.study.scheduler import side_by_side, train_ahead, train_here
 from unireid.study.workspace import Workspace
+from unireid.training import check_arm
 from unireid.utils import distributed
 from unireid.utils.errors import UserError
 from unireid.utils.files import require_folder, shipped
@@ -63,6 +64,8 @@ def run_study(
     if run is not None or (distributed.is_launched() and not parameters.plan_only):
         return _train_as_job(notebooks, runs, run)
     plans = NotebookPlans(notebooks, runs)
+    for job in plans.jobs:
+        check_arm(job.arm)
     if as_json:
         print(json.dumps(plans.listed(), indent=1))
         return plans.failures

@@ -3,7 +3,6 @@
 Files are always asked for by commit. So they cannot change upstream, and a download is never checked again.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from unireid.models.specs import TowerSpec
-from unireid.utils.digests import path_digest
+from unireid.utils.digests import digest, path_digest
 from unireid.utils.errors import UserError, lacks_memory, require
+from unireid.utils.settings import Settings
 
 # Those of the shipped profiles and names. Any other model stays at the commit that was first downloaded.
 REVISIONS = {
@@ -25,11 +25,17 @@ REVISIONS = {
 }
 
 
-def weights_key(spec: TowerSpec) -> str:
-    """For a run's key: the commit of a tower's pretrained weights, or a digest of the user's own files."""
+def key_of(settings: Settings, exclude: Any = None) -> str:
+    """A hash in which pretrained weights count by their commit or their content, and not by their place."""
+    return digest(settings.model_dump(mode="json", exclude=exclude, context=_with_weights))
+
+
+def _with_weights(spec: TowerSpec, fields: dict) -> dict:
     with fetching(spec):
         place = source(spec)
-        return path_digest(Path(place)) if os.path.exists(place) else revision(spec)  # noqa: PTH110, for ""
+        if place and Path(place).exists():
+            return fields | {"name" if place == spec.name else "pretrained": path_digest(Path(place))}
+        return fields | {"revision": revision(spec)}
 
 
 def source(spec: TowerSpec) -> str:

@@ -1,9 +1,10 @@
 """What describes a model: the settings that rebuild it, and the features that all its towers return."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, SerializationInfo, model_serializer
 from torch import Tensor, nn
 
 from unireid.utils.errors import UserError, require
@@ -24,6 +25,11 @@ class TowerSpec(Settings):
     head_width: Width | None = None  # These two overrule an open_clip architecture's own.
     mlp_ratio: Annotated[float, Field(gt=0, le=64)] | None = None
     neck: bool = False  # batch norm on the pooled feature
+
+    @model_serializer(mode="wrap")
+    def _dump(self, usual: Callable, info: SerializationInfo) -> dict:
+        """A dump's `context` is a function that may change the fields of every tower in it."""
+        return info.context(self, usual(self)) if info.context else usual(self)
 
     @property
     def tag(self) -> str:

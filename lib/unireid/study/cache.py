@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 from unireid.data.benchmarks import Benchmark
 from unireid.data.trained_on import record_of, write_record
 from unireid.evaluation import score
+from unireid.models.hub import key_of
 from unireid.models.model import ReidModel
 from unireid.models.official import import_official
 from unireid.models.storage import load, save
-from unireid.study.profiles import local_weights
 from unireid.study.runs import SCORING_CODE, TRAINING_CODE, Run
 from unireid.study.workspace import Workspace
 from unireid.training import build_objective
@@ -48,10 +48,9 @@ class RunCache:
 
     def __getitem__(self, arm: Arm) -> Run:
         data = [self._facts(stage)[0] for stage in stages(arm)]
-        weights = [local_weights(encoder) for stage in stages(arm) for encoder in (stage.image, stage.text)]
         # Notebooks show a stage 2's validation curves as results. Stage 1's are only a log.
         validation = [(each.fingerprint, SCORING_CODE) for each in self._validation(arm) if arm.target]
-        key = digest([arm.model_dump(mode="json"), data, weights, validation, TRAINING_CODE])
+        key = digest([key_of(arm), data, validation, TRAINING_CODE])
         start = self[arm.start] if arm.start else None
         return Run(arm, self.folder / f"{arm.kind}-{key}", self.workspace.device, start)
 

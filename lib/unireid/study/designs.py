@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from unireid.models.official import OFFICIAL_SIZE, official_spec
+from unireid.models.official import official_spec
 from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import HeadSpec
 from unireid.study.planning import LARGE, TARGET
@@ -45,7 +45,7 @@ class Designs:
         second = self.stage2(first, frozen=False, **changes).but(start=None)
         return Joint(first=first, second=second, weight=self.profile.joint_weight)
 
-    def imported(self, file: str | Path, target: str, size: tuple[int, int] = OFFICIAL_SIZE) -> Stage2:
+    def imported(self, file: str | Path, target: str, size: tuple[int, int] | None = None) -> Stage2:
         """An official RDE or IRRA checkpoint, trained on the whole of `target`: an arm, or a start."""
         file = Path(file).expanduser().absolute()
         spec = official_spec(file, size)

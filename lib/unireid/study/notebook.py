@@ -37,6 +37,7 @@ from unireid.study.scheduler import train_here
 from unireid.study.scores import benchmarks_of, score_of
 from unireid.study.statistics import Claim
 from unireid.study.workspace import Workspace
+from unireid.training import check_arm
 from unireid.training.arms import Arm
 from unireid.utils.digests import digest, file_digest
 from unireid.utils.errors import UserError
@@ -85,6 +86,8 @@ class Study(Designs):
         table = pd.DataFrame({"training": described}).rename_axis("arm")
         display.table(table, "The arms.", self.source)
         if self.parameters.plan_only:
+            for job in plan.jobs:
+                check_arm(job.arm)
             print(plan, *self.workspace.missing.values(), sep="\n")
             raise SystemExit(0)
         print(cost(plan.needed))

@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 
 from unireid.data.catalog import NO_CAPTIONS
+from unireid.models.hub import key_of
 from unireid.models.specs import ImageSpec
 from unireid.models.towers import ImageTower
 from unireid.study.cache import RunCache
 from unireid.study.runs import TRAINING_CODE, Run, records_in
 from unireid.training.arms import Arm, stages
 from unireid.utils.devices import Precision, autocast, best_seconds
-from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 
 TARGET = "<target>"  # each T2I benchmark in turn
@@ -74,7 +74,7 @@ class Plan:
 
     @property
     def hashes(self) -> dict[str, str]:
-        return {name: digest(arm.model_dump(mode="json")) for name, arm in self.arms.items()}
+        return {name: key_of(arm) for name, arm in self.arms.items()}
 
     def instances(self, arm: Arm, seed: int) -> list[Arm]:
         """The arm for each of its targets, with this seed."""

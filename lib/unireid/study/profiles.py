@@ -8,8 +8,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from unireid.data.roles import Roles
 from unireid.data.simulation import World
+from unireid.models.hub import key_of
 from unireid.models.pretrained import PRETRAINED
-from unireid.models.specs import ImageSpec, TowerSpec
+from unireid.models.specs import ImageSpec
 from unireid.training.arms import Stage1, Stage1Recipe, Stage2, Stage2Recipe
 from unireid.training.batches import steps_per_epoch
 from unireid.utils.digests import digest, path_digest
@@ -93,19 +94,10 @@ class Profile(Incidentals):
     def fingerprint(self) -> str:
         """Changes with whatever can change a score, the data's content aside."""
         places = {"data": {"own": {"__all__": {"path"}}}, "checkpoints": {"__all__": {"file"}}}
-        ignored: Any = dict.fromkeys(Incidentals.model_fields, True) | places
-        fields = self.model_dump(mode="json", exclude=ignored)
-        encoders = [self.image.but(**self.stage1_image), self.image, self.stage1.text, self.stage2.text]
+        ignored: Any = dict.fromkeys([*Incidentals.model_fields, "stage1_image"], True) | places
+        encoder = self.image.but(**self.stage1_image)
         files = [each.file.expanduser() for each in self.checkpoints.values()]
-        return digest([fields, list(map(local_weights, encoders)), list(map(path_digest, files))])
-
-
-def local_weights(encoder: TowerSpec) -> list[str]:
-    """Digests of the pretrained weights, where they come from a file or a folder of the user's."""
-    places = [encoder.pretrained]
-    if getattr(encoder, "library", None) == "transformers":
-        places.append(encoder.name)
-    return [path_digest(Path(place)) for place in places if isinstance(place, str) and Path(place).exists()]
+        return digest([key_of(self, ignored), key_of(encoder), list(map(path_digest, files))])
 
 
 def load_profile(name_or_file: str | Path, overrides: Mapping[str, Any] | None = None) -> Profile:
