@@ -36,5 +36,5 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
 	@echo "Compiling UMAP. That takes a few minutes, once."
-	$(BIN)/python -c 'import numpy; from unireid.views.layout import layout; layout(numpy.random.rand(30, 4).astype("f"))'
+	$(BIN)/python -c 'import torch; from unireid.views.layout import project; project(torch.rand(30, 4), "spectral")'
 	touch $@
