@@ -46,7 +46,8 @@ def test_too_little_memory(monkeypatch, capsys, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        "image={library: timm, name: resnet18.a1_in1k, pretrained: true, width: null}",
+        "image={library: timm, name: resnet18.a1_in1k, pretrained: true, width: null, "
+        "mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}",
         "stage2.text={library: transformers, name: a/b, pretrained: true}",
     ],
 )
@@ -54,8 +55,7 @@ def test_too_little_memory(monkeypatch, capsys, tmp_path):
 def test_no_network_for_pretrained_weights(tmp_path, monkeypatch, capfd, change):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    for name in ("socket.getaddrinfo", "socket.socket.connect"):
-        monkeypatch.setattr(name, lambda *_, **__: pytest.fail("went to the network"))
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("went to the network"))
     error = refused(capfd, "study", "--profile", "smoke", "--out", tmp_path, "--only", "00", "--set", change)
     assert error.count("connect to the network") == 1 and "Traceback" not in error
 

@@ -28,5 +28,5 @@ def _after_cell(result: Any) -> None:
 
 
 # The notebooks import unireid before any slow library, so that this is in place by then.
-if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+if sys.modules.get("IPython") and (_shell := sys.modules["IPython"].get_ipython()):
     _shell.events.register("post_run_cell", _after_cell)

@@ -14,7 +14,7 @@ def test_a_study_on_bare_folders_runs_what_it_can_and_says_what_not(shop, tmp_pa
     printed = capfd.readouterr().out
     for words in (
         "14 train, 2 val, 4 test",
-        "have no camera",
+        "no cameras",
         "`caption` column",
         "Left out 02_",
         "Left out 08_",

@@ -125,7 +125,7 @@ def test_every_claim_can_be_tested_and_the_audit_lists_no_set_twice(root, tmp_pa
         )
         == 0
     )
-    plan, claims = capsys.readouterr().out.split("The paper's claims:\n")
+    plan, claims = capsys.readouterr().out.split("The paper's claims, in 18 rows:\n")
     assert claims.count("4.") == 16 and claims.count("tested") == claims.count("can be tested.") == 1
     assert "Not run: no_camera, because the laptop_clip profile lists it" in plan
     main(["audit", "--data-root", str(root), "--json"])

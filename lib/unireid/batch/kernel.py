@@ -18,7 +18,6 @@ import matplotlib
 import nbformat
 import papermill
 import torch
-import zmq
 from ipykernel.kernelapp import launch_new_instance
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
@@ -37,22 +36,26 @@ PROCESSES.set_forkserver_preload([__name__, "unireid.study", "seaborn", "sklearn
 def execute(
     notebook: Path, copy: Path, parameters: Parameters, variables: dict[str, str], **options: Any
 ) -> None:
-    """Leaves it at `copy`, as far as it got. That path must be plain, since papermill reads it as a template.
+    """Leaves it at `copy`, as far as it got. That must be a short and plain path in a private folder.
 
     The kernel gets these environment variables, and papermill the options. A failure is a `UserError`.
     """
     shutil.copyfile(notebook, copy)
+
+    class Manager(_Manager):
+        kernel_spec = KernelSpec(argv=["{connection_file}"], env=variables | {NOTEBOOK_FILE: notebook.name})
+        sockets = str(copy.with_name("socket"))
+
     try:
-        with patch.dict(os.environ, variables | {NOTEBOOK_FILE: notebook.name}):
-            papermill.execute_notebook(
-                copy,
-                copy,
-                parameters.for_papermill(),
-                kernel_manager_class=_Manager,
-                shutdown_kernel="immediate",
-                progress_bar=False,
-                **options,
-            )
+        papermill.execute_notebook(
+            copy,
+            copy,
+            parameters.for_papermill(),
+            kernel_manager_class=Manager,
+            shutdown_kernel="immediate",
+            progress_bar=False,
+            **options,
+        )
     except papermill.PapermillExecutionError as error:
         cause = f"{error.ename}: {error.evalue}"
         if lacks_memory(RuntimeError(cause)):
@@ -71,10 +74,11 @@ def execute(
 class _Manager(AsyncKernelManager):
     """Starts this very interpreter, whichever kernels are registered."""
 
-    kernel_spec = KernelSpec(argv=["{connection_file}"], metadata={"supported_encryption": "curve"})
+    sockets: str
 
     def __init__(self, **_: Any) -> None:
-        super().__init__(transport_encryption="auto" if zmq.has("curve") else "disabled")
+        # Sockets in a private folder keep the traffic from other users. Windows has only local ports.
+        super().__init__(**({} if os.name == "nt" else {"transport": "ipc", "ip": self.sockets}))
         self.provisioner = _Provisioner(kernel_spec=self.kernel_spec, parent=self)
 
 

@@ -27,10 +27,13 @@ REVISIONS = {
 
 def key_of(settings: Settings, exclude: Any = None) -> str:
     """A hash in which pretrained weights count by their commit or their content, and not by their place."""
-    return digest(settings.model_dump(mode="json", exclude=exclude, context=_with_weights))
+    encoders: list[TowerSpec] = []
+    fields = settings.model_dump(mode="json", exclude=exclude, context=encoders)
+    return digest([fields, list(map(_with_weights, encoders))])
 
 
-def _with_weights(spec: TowerSpec, fields: dict) -> dict:
+def _with_weights(spec: TowerSpec) -> dict:
+    fields = spec.model_dump(mode="json")
     with fetching(spec):
         place = source(spec)
         if place and Path(place).exists():

@@ -28,8 +28,11 @@ class TowerSpec(Settings):
 
     @model_serializer(mode="wrap")
     def _dump(self, usual: Callable, info: SerializationInfo) -> dict:
-        """A dump's `context` is a function that may change the fields of every tower in it."""
-        return info.context(self, usual(self)) if info.context else usual(self)
+        """A dump that is given a list as its `context` leaves its encoders there, in place of their fields."""
+        if info.context is None:
+            return usual(self)
+        info.context.append(self)
+        return {}
 
     @property
     def tag(self) -> str:

@@ -62,7 +62,7 @@ class Workspace:
         if overrides != self.context()[0] and overrides not in self._keys:
             given = dict(self.parameters) | {"overrides": json.loads(overrides), "plan_only": True}
             with suppress(UserError):
-                self._keys[overrides] = Workspace(Parameters(**given)).context()[1]
+                self._keys[overrides] = Workspace(Parameters.parse(given)).context()[1]
         return self._keys.get(overrides) == key
 
     @property
