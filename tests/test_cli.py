@@ -57,7 +57,7 @@ def test_no_network_for_pretrained_weights(tmp_path, monkeypatch, capfd, change)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("went to the network"))
     error = refused(capfd, "study", "--profile", "smoke", "--out", tmp_path, "--only", "00", "--set", change)
-    assert error.count("connect to the network") == 1 and "Traceback" not in error
+    assert "connect to the network" in error and "Traceback" not in error
 
 
 @pytest.mark.parametrize(

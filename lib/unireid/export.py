@@ -56,7 +56,7 @@ def export(model: str | Path, out: str | Path) -> float:
     require(not absent, f"Exporting needs the extra `export`. Add it with: pip install {' '.join(absent)}")
     out = Path(out).expanduser().resolve()
     require_new(out)
-    loaded = load(model, "cpu").requires_grad_(False)
+    loaded = load(model, "cpu", "fp32").requires_grad_(False)
     require_folder(out.parent)
     with TemporaryDirectory() as scratch:  # ONNX's libraries cannot take every path.
         folder = Path(scratch)

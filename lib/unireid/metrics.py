@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from unireid.reranking import Reranking, cosine_blocks
-from unireid.utils.devices import full_precision
 from unireid.utils.errors import UserError
+from unireid.utils.precision import embedding
 
 METRICS = ("rank1", "rank5", "rank10", "map", "minp")
 STEPS = 10_000  # of a threshold, between the cosines 0 and 1
-ITSELF = 1 - 1e-6  # the cosine of two embeddings of one image, rounding aside
+ITSELF = 1 - 1e-4  # the least cosine of two embeddings of one image, in half precision too
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
 
 
@@ -114,7 +114,7 @@ def _compared(
     if query_cameras is None and gallery_cameras is None:
         query_cameras, gallery_cameras = (np.full(size, np.nan) for size in sizes)
     query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")
-    with full_precision(gallery.device):
+    with embedding(gallery.device, "fp32"):
         reranked = Reranking(query, gallery) if rerank else None
         for start, cosines in cosine_blocks(query, gallery, chunk):
             own = [np.flatnonzero(gallery_ids == person) for person in query_ids[start : start + chunk]]

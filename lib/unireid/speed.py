@@ -62,7 +62,7 @@ def _passes(objective: Stage2Objective, folder: Path) -> dict:
         batch["captions"].clamp_(min=0)
 
     def fill() -> None:
-        objective.model.image.cache_output(Path(mkdtemp(dir=folder)), arm.store_gib)
+        objective.model.image.cache_output(Path(mkdtemp(dir=folder)), arm.store_gib, arm.precision)
         for _ in range(2):  # Four views of each image are as many as two batches hold.
             objective.see({"pixels": torch.randint_like(batch["pixels"], 256)})
 

@@ -71,7 +71,7 @@ def test_siglips_cached_captions_are_the_live_ones(tmp_path):
     model, texts = unireid.load("siglip"), ["a red coat", "a", "red " * 20]
     live = model.embed_texts(texts)
     model.train_last(1, 1)
-    model.text.cache_early_blocks(tmp_path, 1)
+    model.text.cache_early_blocks(tmp_path, 1, "auto")
     for some in (slice(1, 2), slice(3), slice(1)):
         np.testing.assert_allclose(model.embed_texts(texts[some]), live[some], atol=2e-3)
 

@@ -138,7 +138,7 @@ def test_it_says_its_size_and_refuses_what_the_disk_cannot_hold(shared_study, bu
 def doubling(tmp_path):
     """A cache of one weight, and a function that gives what it says and what was computed for it."""
     weight = torch.tensor(2.0)
-    cache = FeatureCache(tmp_path, [weight], "settings", "float16", 1)
+    cache = FeatureCache(tmp_path, [weight], "settings", "float16", "auto", 1)
 
     def ask(*numbers):
         computed = []
@@ -171,7 +171,7 @@ def test_changed_weights_are_never_served_old_features(doubling):
     assert ask(1) == ([10], [1])
     assert (
         cache.applies
-        and not FeatureCache(cache.folder, [torch.ones(1, requires_grad=True)], "", "half", 1).applies
+        and not FeatureCache(cache.folder, [torch.ones(1, requires_grad=True)], "", "half", "auto", 1).applies
     )
 
 
@@ -185,7 +185,7 @@ def test_a_full_cache_still_answers(doubling):
 
 @pytest.mark.filterwarnings("ignore:The feature cache")
 def test_damage_anywhere_in_the_file_is_mended_and_gives_no_other_features(tmp_path):
-    cache = FeatureCache(tmp_path, [torch.ones(1)], "", "float32", 1)
+    cache = FeatureCache(tmp_path, [torch.ones(1)], "", "float32", "auto", 1)
     inputs, computed = torch.arange(1.0, 1201).view(3, 400), []
 
     def ask():

@@ -15,7 +15,8 @@ from unireid.data.loader import AHEAD, read_ahead
 from unireid.training import Stage1Objective, custom
 from unireid.training.loop import take_step, train
 from unireid.training.progress import Progress
-from unireid.utils.devices import autocast, pick_device, training_dtype
+from unireid.utils.devices import pick_device
+from unireid.utils.precision import computing, training_dtype
 
 
 @pytest.mark.parametrize("kind", ["dynamix", "frozen"])
@@ -107,7 +108,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(monkeypatch, cause)
 
 def test_a_weight_that_was_first_used_without_gradients_still_gets_one():
     layer = torch.nn.Linear(2, 2)
-    with autocast(torch.device("cpu"), "bf16"):
+    with computing(torch.device("cpu"), torch.bfloat16):
         with torch.no_grad():
             layer(torch.ones(1, 2))
         layer(torch.ones(1, 2, requires_grad=True)).sum().backward()

@@ -7,11 +7,11 @@ import torch
 from open_clip.pretrained import download_pretrained_from_hf
 from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, linear
+from torch.nn.functional import interpolate
 
 from unireid.models import hub
 from unireid.models.specs import Features, ImageSpec, TextSpec, TowerSpec, load_pretrained
-from unireid.models.trunks import Top, Transformer, as_patches, through
+from unireid.models.trunks import Top, Transformer, as_patches, attended, attention_from, through
 from unireid.utils.errors import UserError
 
 # What an architecture's config may set. With anything else, the trunk would not be the one that we run.
@@ -89,13 +89,8 @@ class _Top(Top):
         """The same pooled feature. The last block computes only the reader, which costs next to nothing."""
         states, reader, mask = self._before_last(states, present)
         last = self.blocks[-1]
-        layer = last.attn
         normed = last.ln_1(states)
-        # Values are linear in the tokens, so each head can average the tokens first.
-        averages = _attention(layer, normed, reader, mask) @ normed
-        to_values = layer.in_proj_weight.chunk(3)[2].unflatten(0, (layer.num_heads, -1))
-        values = torch.einsum("bhw,hdw->bhd", averages, to_values).flatten(1) + layer.in_proj_bias.chunk(3)[2]
-        state = _at(states, reader) + layer.out_proj(values)
+        state = _at(states, reader) + attended(last.attn, _attention(last.attn, normed, reader, mask), normed)
         return self._projected(state + last.mlp(last.ln_2(state)))
 
     def _before_last(self, states: Tensor, present: Tensor | None) -> tuple:
@@ -114,6 +109,9 @@ class _ImageTop(_Top):
     def forward(self, states: Tensor, visible: Any = None) -> Features:
         return super().forward(states).without_first()
 
+    def pooled(self, states: Tensor, visible: Any = None) -> Tensor:
+        return super().pooled(states)
+
 
 def resize_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
     """CLIP's square grid at person proportions: bilinear and not antialiased, as in RDE."""
@@ -123,15 +121,7 @@ def resize_positions(positions: Tensor, grid: tuple[int, int]) -> Tensor:
 
 
 def _attention(layer: Any, normed: Tensor, reader: Tensor, mask: Tensor | None) -> Tensor:
-    """[batch, head, token], from the reader. The keys' weights go onto its one query, and not every token."""
-    to_query, to_keys, _ = layer.in_proj_weight.chunk(3)
-    by_head = layer.num_heads, -1
-    query = linear(_at(normed, reader), to_query, layer.in_proj_bias.chunk(3)[0]).unflatten(-1, by_head)
-    probes = torch.einsum("bhd,hdw->bhw", query, to_keys.unflatten(0, by_head))
-    logits = (probes @ normed.mT).float() / query.shape[-1] ** 0.5  # The keys' bias would cancel.
-    if mask is not None:
-        logits = logits + mask[reader, None]
-    return logits.softmax(dim=-1)
+    return attention_from(layer, _at(normed, reader), normed, None if mask is None else mask[reader])
 
 
 def _causal(states: Tensor) -> Tensor:

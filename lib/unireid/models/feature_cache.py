@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unireid.utils.devices import full_precision
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
+from unireid.utils.precision import Precision, embedding, embedding_dtype, is_large
 
-CODE = source_digest("models/*.py")
+CODE = source_digest("models/*.py", "utils/kernels.py")
 # Inputs that are computed together. Fewer take other kernels, so that their last bits, and then a run's
 # weights, would depend on what the cache happened to hold.
 FEWEST = 4
@@ -45,6 +45,7 @@ class FeatureCache:
     weights: list[Tensor]
     settings: Any  # whatever else decides the features
     dtype: str
+    precision: Precision  # in which features are computed
     gib: float  # Past this size, new features are no longer kept.
     at_once: int = 0  # inputs that are computed together; 0 is all that are asked for
     _edits: Any = None  # those of the weights when the file was named
@@ -58,9 +59,14 @@ class FeatureCache:
     def file(self) -> Path:
         edits = [weight._version for weight in self.weights]  # torch counts each tensor's changes
         if edits != self._edits:
-            self._name = digest([list(map(_hash, self.weights)), self.settings, self.dtype, CODE])
+            dtypes = self.dtype, str(embedding_dtype(*self._arithmetic))
+            self._name = digest([list(map(_hash, self.weights)), self.settings, dtypes, CODE])
             self._edits = edits
         return self.folder / f"features-{self._name}.sqlite"
+
+    @property
+    def _arithmetic(self) -> tuple:
+        return self.weights[0].device, self.precision, is_large(self.weights)
 
     @property
     def size(self) -> int:
@@ -94,10 +100,9 @@ class FeatureCache:
                 continue
             if not self.at_once:  # Early blocks cost too much to repeat, and half precision hides most of it.
                 wanted += wanted[:1] * (FEWEST - len(wanted))
-            # Whichever run comes first computes them, so its precision must not matter.
-            with torch.no_grad(), full_precision(self.weights[0].device):
+            with torch.no_grad(), embedding(*self._arithmetic):
                 for key, features in zip(wanted, encode([places[key] for key in wanted]), strict=True):
-                    found[key] = self._packed(key, features.numpy())
+                    found[key] = self._packed(key, features.float().numpy())
             if self.size < self.gib * 2**30:
                 self._execute(WRITE, map(found.get, wanted))
         return [self._unpacked(*found[key]) for key in keys]

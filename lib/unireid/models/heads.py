@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle
 
-from unireid.models.shortcuts import QuickImageTower, run_last
+from unireid.models.shortcuts import QuickImageTower
 from unireid.models.specs import ImageSpec
+from unireid.models.trunks import run_last
 from unireid.utils.devices import send
 
 
@@ -62,7 +63,6 @@ class Branch(nn.Module):
         states = tower.states(pixels, self.blocks)
         lasts = {"t2i": self.trunk, "i2i": tower.trunk.cut(self.blocks)[1]}
         necks = {"t2i": self.neck, "i2i": tower.neck}
-        pooled_only &= bool(tower.blocks)  # So photo features are the tower's own, to the last bit.
         return {task: run_last(lasts[task], pooled_only, states).with_neck(necks[task]) for task in tasks}
 
 

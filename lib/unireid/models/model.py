@@ -1,5 +1,6 @@
 """The model: one image tower that serves both kinds of query, and a text tower aligned to it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,17 +19,22 @@ from unireid.data.loader import read_ahead
 from unireid.models.heads import Branch, TokenHead
 from unireid.models.shortcuts import LastBlocks, QuickImageTower, QuickTextTower
 from unireid.models.specs import Features, ModelSpec
-from unireid.utils.devices import full_precision, temporarily
+from unireid.utils.devices import temporarily
 from unireid.utils.errors import UserError
+from unireid.utils.precision import Precision, embedding, is_large
 
 Task = Literal["i2i", "t2i"]
 Heads = dict[str, Tensor]  # by head, the features of a batch
 EMBEDDING_BATCH = 64
+GPU_BATCH = 256
+CPU_PIXELS = 8 * 224 * 224  # in a batch; a larger one no longer fits the processor's cache
 OVERSHOOT = 0.1  # Resizing can take colours this share past their range.
 
 
 class ReidModel(nn.Module):
     """A photo query compares the image tower's pooled features. A text query compares each head's."""
+
+    precision: Precision = "auto"  # of embedding
 
     def __init__(
         self, spec: ModelSpec, image: QuickImageTower | None = None, saved: Path | None = None
@@ -49,6 +55,10 @@ class ReidModel(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.image.mean.device
+
+    @property
+    def is_large(self) -> bool:
+        return is_large(self.image.parameters())
 
     @property
     def text_tower(self) -> QuickTextTower:
@@ -121,12 +131,19 @@ class ReidModel(nn.Module):
 
     def embed_pixels(self, images: Iterable, tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
         """`embed_images` for several tasks at once, on what `read_image` gave."""
-        return self._embed(images, lambda batch: self.heads_by_task(as_batch(np.stack(batch)), tasks), tasks)
+
+        def encode(batch: list) -> Iterator[Heads]:
+            return self.heads_by_task(as_batch(np.stack(batch)), tasks)
+
+        on_a_cpu = min(EMBEDDING_BATCH, math.ceil(CPU_PIXELS / math.prod(self.spec.image.size)))
+        return self._embed(images, encode, tasks, on_a_cpu)
 
     def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
         """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
         ids = self.text_tower.tokenizer([strings] if isinstance(strings, str) else list(strings))
-        return self._embed(ids, lambda batch: [self.text_heads(torch.stack(batch))], ["t2i"])["t2i"]
+        order = (ids != PAD).sum(dim=1).argsort(stable=True)  # Captions of like length need little padding.
+        rows = self._embed(ids[order], lambda batch: [self.text_heads(torch.stack(batch))], ["t2i"])["t2i"]
+        return rows[order.argsort().numpy()]
 
     def heads_by_task(self, pixels: Tensor, tasks: Sequence[Task]) -> Iterator[Heads]:
         for task, tokens in self._tokens_by_task(pixels, tasks).items():
@@ -139,13 +156,16 @@ class ReidModel(nn.Module):
             columns["tokens"] = slice(self.shared_dim, None)
         return columns
 
-    def _embed(self, items: Iterable, encode: Callable, tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
-        """The one embedding loop. It runs in fp32, so that a score does not depend on the hardware."""
+    def _embed(
+        self, items: Iterable, encode: Callable, tasks: Sequence[Task], cpu_batch: int = EMBEDDING_BATCH
+    ) -> dict[Task, np.ndarray]:
+        """The one embedding loop."""
+        size = cpu_batch if self.device.type == "cpu" else GPU_BATCH
         dims = {"i2i": self.image.dim, "t2i": self.shared_dim + self.token_dim}
         parts = {task: [np.empty((0, dims[task]), np.float32)] for task in tasks}
         stream = iter(items)
-        with evaluating(self), full_precision(self.device):
-            while batch := list(islice(stream, EMBEDDING_BATCH)):
+        with evaluating(self), embedding(self.device, self.precision, self.is_large):
+            while batch := list(islice(stream, size)):
                 for task, heads in zip(tasks, encode(batch), strict=True):
                     parts[task].append(fuse(heads).numpy(force=True))
         return {task: np.concatenate(parts[task]) for task in tasks}
@@ -153,7 +173,7 @@ class ReidModel(nn.Module):
 
 def fuse(heads: Heads) -> Tensor:
     """One unit vector, whose cosine with another is the mean of the heads' cosines."""
-    return torch.cat([normalize(head) for head in heads.values()], dim=1) / len(heads) ** 0.5
+    return torch.cat([normalize(head.float()) for head in heads.values()], dim=1) / len(heads) ** 0.5
 
 
 def _unnormalised(image: Any) -> Any:

@@ -15,10 +15,12 @@ from torch.nn.functional import pad
 
 from unireid.data.augment import PAD
 from unireid.models.feature_cache import FeatureCache
-from unireid.models.specs import NOT_A_CANDIDATE, Features
+from unireid.models.specs import NOT_A_CANDIDATE, Features, ImageSpec
 from unireid.models.towers import ImageTower, TextTower
+from unireid.models.trunks import Transformer, run_last
 from unireid.utils.devices import send
 from unireid.utils.errors import UserError
+from unireid.utils.precision import Precision
 
 
 class LastBlocks:
@@ -42,21 +44,30 @@ class LastBlocks:
         trained = set(_weights(last))
         return [weight for weight in _weights(self.trunk) if weight not in trained]
 
-    def cache_early_blocks(self, folder: Path, gib: float) -> FeatureCache:
+    def cache_early_blocks(self, folder: Path, gib: float, precision: Precision) -> FeatureCache:
         """In half precision, since it holds every token."""
         settings = self.spec.model_dump(exclude={"neck", "projected", "pooling", "frozen_words", "dropout"})
-        self.early_cache = FeatureCache(folder, self.early_weights(), settings, "float16", gib, at_once=8)
+        weights = self.early_weights()
+        self.early_cache = FeatureCache(folder, weights, settings, "float16", precision, gib, at_once=8)
         return self.early_cache
 
 
 class QuickImageTower(LastBlocks, ImageTower):
     token_dropout = 0.0  # the share of patches that skip the last blocks in training
 
+    def __init__(self, spec: ImageSpec, saved: Path | None = None) -> None:
+        super().__init__(spec, saved)
+        self.patch_dropout = nn.Dropout(0)  # Only its share and its mode are used.
+
     def forward(self, pixels: Tensor, visible: Tensor | None = None, pooled_only: bool = False) -> Features:
-        if not self.blocks or visible is not None:
+        if visible is not None or not (self.blocks or isinstance(self.trunk, Transformer)):
             return super().forward(pixels, visible)
-        _, last = self.trunk.cut(self.blocks)
-        return run_last(last, pooled_only, self.states(pixels, self.blocks)).with_neck(self.neck)
+        if self.blocks:
+            _, last = self.trunk.cut(self.blocks)
+            return run_last(last, pooled_only, self.states(pixels, self.blocks)).with_neck(self.neck)
+        if self.patch_dropout.training and self.patch_dropout.p:
+            visible = self._kept(pixels.shape[0], math.prod(self.spec.grid), self.patch_dropout.p)
+        return self.trunk(self.normalised(pixels), visible, pooled_only).with_neck(self.neck)
 
     def read(self, pixels: Tensor, share: float = 0) -> Tensor:
         """The pooled feature, and then this share of the tokens: all that any head reads."""
@@ -72,17 +83,23 @@ class QuickImageTower(LastBlocks, ImageTower):
         states = self._cached(cache, lambda some: early(self.normalised(some)), pixels)
         if not (self.training and self.token_dropout):
             return states
-        order = torch.rand(states.shape[:2], device=states.device)
-        order[:, 0] = 1  # A class token always stays.
-        kept = order.topk(math.ceil((1 - self.token_dropout) * order.shape[1])).indices
+        kept = self._kept(*states.shape[:2], self.token_dropout, keep_first=True)  # It may be a class token.
         return states.take_along_dim(kept[..., None], 1)
 
-    def cache_output(self, folder: Path, gib: float) -> FeatureCache:
-        self.output_cache = FeatureCache(folder, _weights(self), self.spec.model_dump(), "float32", gib)
+    def _kept(self, images: int, tokens: int, dropout: float, keep_first: bool = False) -> Tensor:
+        order = torch.rand(images, tokens, device=self.mean.device)
+        if keep_first:
+            order[:, 0] = 1
+        return order.topk(math.ceil((1 - dropout) * tokens)).indices
+
+    def cache_output(self, folder: Path, gib: float, precision: Precision) -> FeatureCache:
+        settings = self.spec.model_dump()
+        self.output_cache = FeatureCache(folder, _weights(self), settings, "float32", precision, gib)
         return self.output_cache
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
+        self.patch_dropout.train(mode)  # also where batch norm is fixed
         if self.training and self.blocks:  # Early batch norm keeps its statistics.
             self.trunk.eval().cut(self.blocks)[1].train()
         return self
@@ -121,8 +138,11 @@ class QuickTextTower(LastBlocks, TextTower):
 
     def _encode(self, ids: Tensor, pooled_only: bool) -> Features:
         words, present = self.inputs(ids)
-        if not self.blocks:
+        pooled_only &= self.spec.pooling == "token"
+        if not isinstance(self.trunk, Transformer):
             return self.project(self.trunk(words, present), present)
+        if not (self.blocks and self.early_cache and self.early_cache.applies):
+            return self.project(self.trunk(words, present, pooled_only), present)
         early, last = self.trunk.cut(self.blocks)
         captions = [row[row != PAD].int() for row in ids]
 
@@ -130,21 +150,8 @@ class QuickTextTower(LastBlocks, TextTower):
             for row, states in zip(rows, early(words[rows], present[rows]).cpu(), strict=True):
                 yield states[: len(captions[row])] if self.trunk.is_causal else states
 
-        if self.early_cache and self.early_cache.applies:
-            padded = nn.utils.rnn.pad_sequence(self.early_cache(captions, encode), batch_first=True)
-            states = send(padded, self.device)
-        else:
-            states = early(words, present)
-        features = run_last(last, pooled_only and self.spec.pooling == "token", states, present)
-        return self.project(features, present)
-
-
-def run_last(last: Any, pooled_only: bool, *inputs: Tensor) -> Features:
-    """The last blocks' features. Some have a quicker way to the pooled one alone, which gives no tokens."""
-    if pooled_only and hasattr(last, "pooled"):
-        pooled = last.pooled(*inputs)
-        return Features(pooled, pooled[:, None][:, :0], pooled[:, :0])
-    return last(*inputs)
+        states = nn.utils.rnn.pad_sequence(self.early_cache(captions, encode), batch_first=True)
+        return self.project(run_last(last, pooled_only, send(states, self.device), present), present)
 
 
 def _weights(module: nn.Module) -> list[Tensor]:

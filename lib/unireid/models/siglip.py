@@ -5,11 +5,12 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import gelu, pad, scaled_dot_product_attention
 
 from unireid.models.specs import Features, ImageSpec, TextSpec
-from unireid.models.trunks import Top, Transformer, as_patches, hub_network, through
+from unireid.models.trunks import Top, Transformer, as_patches, attended, attention_from, hub_network, through
 from unireid.utils.errors import require
+from unireid.utils.kernels import linear_gelu
 
 END = 1  # the token that ends a text, and pads it too
 
@@ -43,9 +44,10 @@ class _ImageTop(Top):
     def forward(self, states: Tensor, visible: Any = None) -> Features:
         head = self.head
         tokens = self.norm(through(self.blocks, states, attention_mask=None))
-        pooled, attention = head.attention(head.probe.expand(tokens.shape[0], -1, -1), tokens, tokens)
+        attention = attention_from(head.attention, head.probe[0].expand(tokens.shape[0], -1), tokens)
+        pooled = attended(head.attention, attention, tokens)
         pooled = pooled + head.mlp(head.layernorm(pooled))
-        return Features(pooled[:, 0], tokens, attention[:, 0].detach().float())
+        return Features(pooled, tokens, attention.detach().mean(dim=1))
 
 
 class SiglipText(Transformer):
@@ -105,4 +107,22 @@ class _TextTop(Top):
 
 def _network(*given: Any) -> Any:
     """We keep its parts under names of our own, since the library's differ between its versions."""
-    return next(part for part in hub_network(*given).modules() if hasattr(part, "encoder"))
+    net = next(part for part in hub_network(*given).modules() if hasattr(part, "encoder"))
+    if net.config.hidden_act == "gelu_pytorch_tanh":
+        for block in net.encoder.layers:
+            block.mlp = _Mlp(block.mlp.fc1, block.mlp.fc2)
+    return net
+
+
+class _Mlp(nn.Module):
+    """The library's, in a form whose activation can be fused."""
+
+    def __init__(self, fc1: nn.Linear, fc2: nn.Linear) -> None:
+        super().__init__()
+        self.fc1 = fc1
+        self.fc2 = fc2
+
+    def forward(self, states: Tensor) -> Tensor:
+        if type(self.fc1) is nn.Linear and not self.fc1._forward_hooks:  # No adapter has been put on it.
+            return self.fc2(linear_gelu(states, self.fc1.weight, self.fc1.bias))
+        return self.fc2(gelu(self.fc1(states), approximate="tanh"))

@@ -28,7 +28,7 @@ class TowerSpec(Settings):
 
     @model_serializer(mode="wrap")
     def _dump(self, usual: Callable, info: SerializationInfo) -> dict:
-        """A dump that is given a list as its `context` leaves its encoders there, in place of their fields."""
+        """A dump with a list as its `context` leaves its encoders there, in place of their fields."""
         if info.context is None:
             return usual(self)
         info.context.append(self)

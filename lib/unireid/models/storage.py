@@ -14,6 +14,7 @@ from unireid.utils.devices import pick_device
 from unireid.utils.digests import digest, file_digest
 from unireid.utils.errors import UserError, lacks_memory, require
 from unireid.utils.files import atomic_write, read_json, write_json
+from unireid.utils.precision import Precision
 
 
 def save(model: ReidModel, folder: Path) -> None:
@@ -39,14 +40,19 @@ def locate(model: str | Path) -> str | Path:
     return name if name in PRETRAINED and not is_saved else path
 
 
-def load(folder: str | Path, device: str | torch.device = "auto") -> ReidModel:
-    """A model that is ready to embed: a saved one, `clip`, `siglip`, or an official RDE or IRRA file."""
+def load(folder: str | Path, device: str | torch.device = "auto", precision: Precision = "auto") -> ReidModel:
+    """A model that is ready to embed: a saved one, `clip`, `siglip`, or an official RDE or IRRA file.
+
+    It embeds in half precision where that is faster. `precision="fp32"` gives the exact embeddings.
+    """
+    require(precision in ("auto", "fp32"), f"precision must be 'auto' or 'fp32', not {precision!r}.")
     place = locate(folder)
     with torch.random.fork_rng(devices=[]):  # The initial weights are thrown away.
         if isinstance(place, str):
             model = ReidModel(PRETRAINED[place])
         else:
             model = import_official(place) if place.is_file() else _saved(place)
+    model.precision = precision
     return model.to(pick_device(device)).eval()
 
 

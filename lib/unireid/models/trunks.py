@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from unireid.models import hub
 from unireid.models.specs import Features, ImageSpec, TextSpec, likeness, require_blocks
@@ -27,9 +28,9 @@ class Transformer(nn.Module):
     early: Callable
     top: Callable
 
-    def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Features:
+    def forward(self, inputs: Tensor, mask: Tensor | None = None, pooled_only: bool = False) -> Features:
         early, top = self.cut(1)
-        return top(early(inputs, mask), mask)
+        return run_last(top, pooled_only, early(inputs, mask), mask)
 
     def cut(self, blocks: int) -> tuple[Callable, nn.Module]:
         """Two parts that share its weights. The second starts `blocks` blocks from the end."""
@@ -49,6 +50,14 @@ class Top(nn.Module):
             setattr(self, name, parts[name])
 
 
+def run_last(last: Any, pooled_only: bool, *inputs: Any) -> Features:
+    """The last blocks' features. Some have a quicker way to the pooled one alone, which gives no tokens."""
+    if pooled_only and hasattr(last, "pooled"):
+        pooled = last.pooled(*inputs)
+        return Features(pooled, pooled[:, None][:, :0], pooled[:, :0])
+    return last(*inputs)
+
+
 def through(blocks: Any, states: Tensor, **mask: Any) -> Tensor:
     for block in blocks:
         states = block(states, **mask)
@@ -59,6 +68,25 @@ def as_patches(embedded: Tensor, positions: Tensor, visible: Tensor | None) -> T
     """A convolution's output as tokens, of which only the `visible` ones stay."""
     patches = embedded.flatten(2).mT + positions
     return patches if visible is None else patches.take_along_dim(visible[..., None], 1)
+
+
+def attention_from(layer: Any, reader: Tensor, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+    """[batch, head, token], from one reader. The keys' weights go onto its query, and not on every token."""
+    to_query, to_keys, _ = layer.in_proj_weight.chunk(3)
+    by_head = layer.num_heads, -1
+    query = linear(reader, to_query, layer.in_proj_bias.chunk(3)[0]).unflatten(-1, by_head)
+    probes = torch.einsum("bhd,hdw->bhw", query, to_keys.unflatten(0, by_head))
+    logits = (probes @ tokens.mT).float() / query.shape[-1] ** 0.5  # The keys' bias would cancel.
+    if mask is not None:
+        logits = logits + mask[:, None]
+    return logits.softmax(dim=-1)
+
+
+def attended(layer: Any, attention: Tensor, tokens: Tensor) -> Tensor:
+    """What that reader gets. Values are linear in the tokens, so each head can average the tokens first."""
+    to_values = layer.in_proj_weight.chunk(3)[2].unflatten(0, (layer.num_heads, -1))
+    values = torch.einsum("bhw,hdw->bhd", attention @ tokens, to_values).flatten(1)
+    return layer.out_proj(values + layer.in_proj_bias.chunk(3)[2])
 
 
 class TimmImage(nn.Module):

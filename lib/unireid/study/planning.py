@@ -19,8 +19,9 @@ from unireid.models.towers import ImageTower
 from unireid.study.cache import RunCache
 from unireid.study.runs import TRAINING_CODE, Run, records_in
 from unireid.training.arms import Arm, stages
-from unireid.utils.devices import Precision, autocast, best_seconds
+from unireid.utils.devices import best_seconds
 from unireid.utils.errors import UserError
+from unireid.utils.precision import Precision, computing, is_large, training_dtype
 
 TARGET = "<target>"  # each T2I benchmark in turn
 LARGE = "<large>"  # the large captioned set
@@ -170,7 +171,7 @@ def yardstick(spec: ImageSpec, precision: Precision, device: torch.device) -> fl
     """Seconds for the image encoder to go forward and back over 64 images. A slow one is timed on fewer."""
 
     def step() -> None:
-        with autocast(device, precision):
+        with computing(device, training_dtype(device, precision), is_large(tower.parameters())):
             tower(pixels).pooled.sum().backward()
 
     with torch.random.fork_rng(devices=[]):

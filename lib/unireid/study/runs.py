@@ -24,7 +24,7 @@ from unireid.utils.files import read_csv, read_json
 TRAINING_CODE = source_digest(
     *("training/*.py", "losses/*.py", "models/*.py", "models/*.safetensors"),
     *("data/augment.py", "data/images.py", "data/sampling.py", "data/loader.py"),
-    *("lab/controls.py", "utils/devices.py", "utils/distributed.py"),
+    *("lab/controls.py", "utils/precision.py", "utils/kernels.py", "utils/distributed.py"),
 )
 SCORING_CODE = source_digest("metrics.py", "evaluation.py", "data/benchmarks.py")
 ARMS: TypeAdapter[Arm] = TypeAdapter(Arm)
@@ -99,7 +99,7 @@ class Run:
             cache_early_blocks(model, arm := self.arm.parts[-1], self.cache)
             if model.image.early_cache:  # Figures, and runs with the same encoder, embed the same images.
                 model.image.freeze()
-                model.image.cache_output(self.cache, arm.store_gib)
+                model.image.cache_output(self.cache, arm.store_gib, arm.precision)
         return model
 
     @property

@@ -16,10 +16,10 @@ from unireid.evaluation import score
 from unireid.metrics import METRICS
 from unireid.study.cache import RunCache
 from unireid.study.runs import SCORING_CODE, Run
-from unireid.utils.devices import has_fast_bf16
 from unireid.utils.digests import digest, revision
 from unireid.utils.errors import UserError
 from unireid.utils.files import read_json, write_json
+from unireid.utils.precision import has_fast_bf16
 
 LIBRARIES = ("torch", "timm", "open_clip_torch", "transformers", "numpy", "pillow")
 Score = dict[str, Any]  # the metrics, each person's AP, and the `chain` of runs behind them

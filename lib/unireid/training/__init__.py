@@ -14,8 +14,8 @@ from unireid.training.joint import JointObjective, Rehearsal
 from unireid.training.objective import Objective
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
-from unireid.utils.devices import training_dtype
 from unireid.utils.errors import require
+from unireid.utils.precision import training_dtype
 
 __all__ = [
     "Joint",

@@ -63,6 +63,7 @@ class Stage1(_Stage, Stage1Recipe, _Unstarted):
             or (self.image_blocks and self.image.library in ("open_clip", "transformers")),
             "`token_dropout` needs a transformer with `image_blocks`; set it to 0",
         )
+        _check_patch_dropout(self)
 
     @property
     def method(self) -> str:
@@ -115,6 +116,7 @@ class Stage2(_Stage, Stage2Recipe):
     reads_captions: ClassVar = True
 
     def check(self) -> None:
+        _check_patch_dropout(self)
         start = self.start
         require(
             not start or start.image == self.image,
@@ -231,6 +233,14 @@ Arm = Stage1 | Stage2 | Joint
 def stages(arm: Arm) -> list[Stage1 | Stage2]:
     """Every stage behind an arm's weights, first to last."""
     return stages(arm.start) + arm.parts if arm.start else arm.parts
+
+
+def _check_patch_dropout(stage: Stage1 | Stage2) -> None:
+    can_drop = stage.image.is_clip_like and stage.image.library != "unireid" and not stage.image_blocks
+    require(
+        can_drop or not stage.patch_dropout,
+        "`patch_dropout` needs CLIP or SigLIP with no `image_blocks`; set it to 0",
+    )
 
 
 def _names(given: Names, meanings: Meanings) -> Names:

@@ -37,7 +37,7 @@ def cache_early_blocks(model: ReidModel, arm: Stage1 | Stage2, folder: Path) -> 
     model.train_last(arm.image_blocks, arm.text_blocks)
     for tower in modules_of(model, LastBlocks):
         if tower.blocks and arm.store_gib:
-            tower.cache_early_blocks(folder, arm.store_gib)
+            tower.cache_early_blocks(folder, arm.store_gib, arm.precision)
 
 
 def _images(part: Objective) -> int:
@@ -52,16 +52,16 @@ def _cache_images(objective: Objective, count: int, folder: Path) -> None:
     arm = objective.arm
     image = objective.model.image
     blank = torch.zeros(1, 3, *arm.image.size)
-    if image.blocks:
+    if image.blocks and not arm.patch_dropout:
         each = image.states(blank, image.blocks).half().nbytes
         if _fits("images", count * each, arm.store_gib):
             for tower in modules_of(objective, QuickImageTower):
-                cache = tower.cache_early_blocks(folder, arm.store_gib)
+                cache = tower.cache_early_blocks(folder, arm.store_gib, arm.precision)
             _make_room(cache, "images", count, each)
     if isinstance(arm, Stage2) and arm.can_cache:
         each = objective.model.image_tokens(blank).nbytes
         if _fits("images", count * each, arm.store_gib):
-            _make_room(image.cache_output(folder, arm.store_gib), "images", count, each)
+            _make_room(image.cache_output(folder, arm.store_gib, arm.precision), "images", count, each)
     if image.early_cache or image.output_cache:
         for loader in objective.loaders:  # Images are looked up on the host.
             loader.on_the_host += "pixels", "clean"
@@ -79,7 +79,8 @@ def _cache_captions(part: Objective, folder: Path) -> None:
         length = int((ids != PAD).sum()) // len(ids)
     each = 2 * width * length
     if _fits("captions", len(captions) * each, part.arm.store_gib):
-        _make_room(text.cache_early_blocks(folder, part.arm.store_gib), "captions", len(captions), each)
+        cache = text.cache_early_blocks(folder, part.arm.store_gib, part.arm.precision)
+        _make_room(cache, "captions", len(captions), each)
 
 
 def _fits(what: str, size: int, gib: float) -> bool:

@@ -97,9 +97,10 @@ def require_saved_whole(objective: Objective) -> None:
 
 def _samples(model: ReidModel) -> np.ndarray:
     image = np.random.default_rng(0).integers(256, size=(*model.spec.image.size, 3), dtype="uint8")
-    rows = list(model.embed_pixels([image], model.tasks).values())
-    if model.text:
-        rows.append(model.embed_texts("a " * model.text.spec.context))
+    with temporarily([(model, "precision", "fp32")]):
+        rows = list(model.embed_pixels([image], model.tasks).values())
+        if model.text:
+            rows.append(model.embed_texts("a " * model.text.spec.context))
     return np.hstack(rows)
 
 

@@ -106,6 +106,7 @@ class Rehearsal(Stage2Objective):
             image_blocks=self.arm.image_blocks,  # as stage 2 trains it
             precision=self.arm.precision,
             token_dropout=0,
+            patch_dropout=self.arm.patch_dropout,
         )
         self.identity = Stage1Objective(first, table, None, self.model.image)
         self.identity_weight = weight

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import getitem
 from typing import Any
@@ -15,8 +16,8 @@ from unireid.models.heads import Branch
 from unireid.models.model import ReidModel, modules_of
 from unireid.models.towers import ImageTower, TextTower
 from unireid.training.arms import Stage1, Stage2
-from unireid.utils.devices import autocast, training_dtype
 from unireid.utils.distributed import all_gather
+from unireid.utils.precision import computing, training_dtype
 
 Terms = dict[str, Tensor]  # losses by name
 
@@ -75,9 +76,14 @@ class Objective(nn.Module):
             for (lr, weight_decay), parameters in members.items()
         ]
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager:
         """The context in which to call a tower."""
-        return autocast(self.model.device, self.arm.precision)
+        device = self.model.device
+        return computing(device, training_dtype(device, self.arm.precision), self.own_kernels)
+
+    @cached_property
+    def own_kernels(self) -> bool:
+        return self.model.is_large
 
     def gradient_scaler(self) -> torch.GradScaler:
         """In fp16, small gradients would round to 0, so the terms are scaled up before `backward`."""

@@ -14,8 +14,8 @@ from unireid import losses
 from unireid.data.augment import ImageAugmentation, TextAugmentation
 from unireid.data.sampling import BatchShape
 from unireid.models.specs import HeadSpec, TextSpec
-from unireid.utils.devices import Precision
 from unireid.utils.errors import require
+from unireid.utils.precision import Precision
 from unireid.utils.settings import Settings, Share
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -81,6 +81,7 @@ class Recipe(Settings):
     watches: NonNegativeInt = 4  # how often it is scored on the validation people as it trains
     image_blocks: PositiveInt | None = None  # train only so many last blocks of the image tower; None is all
     text_blocks: PositiveInt | None = None  # likewise
+    patch_dropout: BelowOne = 0.0  # the share of patches that a trained CLIP or SigLIP encoder never sees
     # Augmented versions of each image. They come again, so what frozen layers make of them can be cached.
     # None augments afresh at every step.
     views: PositiveInt | None = None
@@ -152,7 +153,7 @@ class Stage1Recipe(Recipe):
     triplet_factor: PositiveFloat | None = None
     reconstruction: Reconstruction = Reconstruction()
     shared_dim: PositiveInt | None = 512  # None matches captions in the photo space itself
-    momentum: Share = 0.999
+    momentum: Share | None = 0.999  # None has no momentum encoder: a batch is its own target
     centroid_update: Share = 0.0  # how far each batch moves its centroids; at 0 each epoch recomputes them
     centroid_pictures: PositiveInt | None = None  # of a person in a camera, to recompute from; None is all
     centroid_smoothing: Share = 0.1

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from unireid.models.model import modules_of
 from unireid.models.towers import ImageTower
+from unireid.models.trunks import Transformer
 from unireid.training.objective import Objective
 from unireid.utils.distributed import BATCH_NORM, sync_batch_norm
 
@@ -24,7 +25,11 @@ def sped_up(objective: Objective, workers: int, compiled: bool, recompute: bool)
         torch.compiler.reset()
         torch._dynamo.config.recompile_limit = 32  # Stage 1 calls a tower in many ways.
         for tower in modules_of(objective, ImageTower):  # Text is left out: its length changes at every step.
-            tower.trunk.compile()
+            for part in tower.trunk.blocks if isinstance(tower.trunk, Transformer) else [tower.trunk]:
+                part.compile()
+    if compiled or recompute:  # torch replays the blocks, and would not do so with our kernels.
+        for part in modules_of(objective, Objective):
+            part.own_kernels = False
     blocks = {
         block
         for stack in modules_of(objective, nn.ModuleList)

@@ -47,14 +47,17 @@ class Stage1Objective(Objective):
         if not (text or arm.weights.structure):
             side = None
         heads = HeadSpec(shared_dim=None if side is None else arm.shared_dim, token_dim=0)
-        self.model = model = ReidModel(
-            ModelSpec(image=arm.image, text=text, heads=heads), copy.deepcopy(online)
-        )
+        has_average = arm.momentum is not None
+        spec = ModelSpec(image=arm.image, text=text, heads=heads)
+        self.model = model = ReidModel(spec, copy.deepcopy(online) if has_average else online)
         model.train_last(arm.image_blocks, arm.text_blocks)
-        self.online = online or copy.deepcopy(model.image)
-        self.online.train_last(arm.image_blocks)
+        self.online = model.image
+        if has_average:
+            self.online = online or copy.deepcopy(model.image)
+            self.online.train_last(arm.image_blocks)
+            model.image.requires_grad_(False)
         self.online.token_dropout = arm.token_dropout
-        model.image.requires_grad_(False)
+        self.online.patch_dropout.p = model.image.patch_dropout.p = arm.patch_dropout
         self.batches = batches = self.batches_kind(arm, table, side, model.text and model.text.tokenizer)
         self.centroids = Centroids(batches.sampler.person, batches.sampler.camera, model.image.dim)
         if text and arm.weights.reconstruction:
@@ -80,8 +83,11 @@ class Stage1Objective(Objective):
 
     def forward(self, batch: Batch) -> Terms:
         online, *side_online = self.embed(self.online, batch, "pixels")
-        with torch.no_grad():
-            momentum, *side_momentum = self.embed(self.model.image, batch, "clean")
+        if self.arm.momentum is None:
+            momentum, *side_momentum = (part.detach() for part in (online, *side_online))
+        else:
+            with torch.no_grad():
+                momentum, *side_momentum = self.embed(self.model.image, batch, "clean")
         self.latest = batch["rows"], momentum
         terms = self.identity_terms(online, momentum, batch["person"])
         if side_online:
@@ -160,10 +166,11 @@ class Stage1Objective(Objective):
         return getattr(arm.weights, term, 1.0)
 
     def after_step(self) -> None:
-        # Parameters only: the average keeps batch-norm statistics of its own, from clean images.
-        pairs = zip(self.model.image.parameters(), self.online.parameters(), strict=True)
-        averages, trained = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
-        get_ema_multi_avg_fn(self.arm.momentum)(averages, trained, None)
+        if self.arm.momentum is not None:
+            # Parameters only: the average keeps batch-norm statistics of its own, from clean images.
+            pairs = zip(self.model.image.parameters(), self.online.parameters(), strict=True)
+            averages, trained = zip(*(pair for pair in pairs if pair[1].requires_grad), strict=True)
+            get_ema_multi_avg_fn(self.arm.momentum)(averages, trained, None)
         if self.arm.centroid_update:
             self.centroids.move(*self.latest, self.arm.centroid_update)
 

@@ -34,6 +34,7 @@ class Stage2Objective(Objective):
         self.clean = nn.Buffer(torch.ones(len(self.batches.person)).bool())  # the pairs that are trusted now
         model.text_tower.length_groups = arm.length_groups
         model.train_last(arm.image_blocks, arm.text_blocks)
+        model.image.patch_dropout.p = 0 if arm.frozen else arm.patch_dropout
         if arm.frozen:
             model.image.freeze()
         # Unfreezing must change gradients alone. New statistics would adapt the encoder to the target too.

@@ -1,4 +1,4 @@
-"""Which device to use, in which precision, and how long it takes."""
+"""Which device to use, and how long it takes."""
 
 import re
 import shutil
@@ -6,13 +6,10 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
 
 import torch
 
 from unireid.utils.errors import UserError
-
-Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -45,41 +42,6 @@ def _gpu_fault() -> str:
             f"This torch has no code for a GPU of capability {major}.{minor}. Install one for an older CUDA."
         )
     return ""
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so only native support counts."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def training_dtype(device: torch.device, precision: Precision) -> torch.dtype:
-    if precision != "auto":
-        return {"bf16": torch.bfloat16, "fp16": torch.half, "fp32": torch.float}[precision]
-    if has_fast_bf16(device):
-        return torch.bfloat16
-    return torch.half if device.type == "cuda" else torch.float
-
-
-def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    dtype = training_dtype(device, precision)
-    is_half = dtype != torch.float
-    # Older versions of torch can reuse a cast that was made under `no_grad`, and so lose its gradient.
-    may_reuse = torch.__version__ >= "2.14"
-    return torch.autocast(device.type, dtype if is_half else None, is_half, cache_enabled=may_reuse)
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """True fp32: no autocast, and no TF32, which a GPU's convolutions use unless they are told not to."""
-    backends: Any = torch.backends
-    flags: list = [(each, "allow_tf32", False) for each in (backends.cuda.matmul, backends.cudnn)]
-    if hasattr(backends.cudnn, "conv"):  # From torch 2.9 on, those cannot be read once these are set.
-        kernels = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
-        flags = [(each, "fp32_precision", "ieee") for each in kernels]
-    with temporarily(flags), autocast(device, "fp32"):
-        yield
 
 
 @contextmanager
