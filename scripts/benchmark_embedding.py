@@ -22,13 +22,13 @@ from unireid.export import export
 from unireid.utils.devices import best_seconds, pick_device
 
 PEER_BATCH = 8
-WORDS = "a woman with long dark hair wears a red coat over blue jeans and carries a black bag".split()
+SENTENCE = "a woman with long dark hair wears a red coat over blue jeans and carries a black bag"
 
 
 def captions(count: int) -> list[str]:
     """As long as those of CUHK-PEDES."""
     rng = np.random.default_rng(0)
-    return [" ".join(rng.choice(WORDS, int(length))) for length in rng.lognormal(3.3, 0.35, count)]
+    return [" ".join(rng.choice(SENTENCE.split(), int(length))) for length in rng.lognormal(3.3, 0.35, count)]
 
 
 def peers(file: Path) -> Iterator[tuple[str, Callable]]:

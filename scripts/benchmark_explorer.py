@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from unireid.data.attributes import labelled
 from unireid.data.benchmarks import Benchmark
 from unireid.models.model import ReidModel
 from unireid.speed import in_fresh_process
@@ -54,15 +55,15 @@ def _measure(given: dict[str, Any], cache: Path, copies: int) -> dict[str, float
         query, gallery = (_repeated(rows, copies) for rows in (original.query, original.gallery))
         benchmark = study.data.benchmarks["test"][0] = replace(original, query=query, gallery=gallery)
 
-    def embedded(model: ReidModel, wanted: Benchmark) -> dict[str, Tensor]:
+    def embedded(model: ReidModel, wanted: Benchmark, *how: Callable) -> dict[str, Tensor]:
         is_copied = wanted is benchmark and copies > 1
-        return _jittered(model, original, copies) if is_copied else embed(model, wanted)
+        return _jittered(model, original, copies) if is_copied else embed(model, wanted, *how)
 
     # As `study.explore` does, but nothing is written to the study.
     folders = {label: model.folders for label, model in models.items()}
-    opened = EmbeddingCache(
-        folders, study.data, cache, partial(explorable.load, device=study.workspace.device)
-    )
+    load = partial(explorable.load, device=study.workspace.device)
+    label = partial(labelled, study.data)
+    opened = EmbeddingCache(folders, study.data.benchmarks["test"], cache, load, label, cache)
     pair = explorable.opening_pair(models, ["two_stage"], benchmark.name)
     with mock.patch.object(embeddings, "embed", embedded):
         explorer = Explorer(opened, pair, benchmark, study.source, live=True)
@@ -92,7 +93,7 @@ def _repeated(rows: pd.DataFrame, copies: int) -> pd.DataFrame:
 def _jittered(model: ReidModel, original: Benchmark, copies: int) -> dict[str, Tensor]:
     """Spares embedding each image ten times."""
     vectors = {}
-    for name, rows in embed(model, original).items():
+    for name, rows in embed(model, original, embeddings.image_vectors).items():
         gallery, query = rows.split([len(original.gallery), len(original.query)])
         rows = torch.cat([gallery] * copies + [query] * copies)
         vectors[name] = rows if name == "ap" else normalize(rows + 0.2 * rows.std() * torch.randn_like(rows))

@@ -145,9 +145,11 @@ def test_an_index_replaces_only_its_own_files(monkeypatch):
     for file in mine:
         file.write_text("mine")
     search.build_index("model", "shop", "index")
-    embed = search._embed_folder
+    embed = search.index.embed_folder
     mine.append(Path("new/index.json"))
-    monkeypatch.setattr(search, "_embed_folder", lambda *given: mine[-1].write_text("mine") and embed(*given))
+    monkeypatch.setattr(
+        search.index, "embed_folder", lambda *given, **_: mine[-1].write_text("mine") and embed(*given)
+    )
     with pytest.raises(UserError, match=r"index\.json"):
         search.build_index("model", "shop", "new")
     assert [file.read_text() for file in mine] == ["mine"] * 3

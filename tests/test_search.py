@@ -13,6 +13,7 @@ from tests.helpers import HOSTILE, put_pictures
 from unireid import UserError, search, views
 from unireid.cli import main
 from unireid.models.storage import save
+from unireid.search import folders, store
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model was trained on simulated")
 
@@ -81,15 +82,15 @@ def test_the_command_gives_a_table_json_and_a_sheet(model, photos, tmp_path, cap
     assert figure.axes[0].get_title() == HOSTILE
 
 
-@pytest.mark.parametrize("step", ["_embed_folder", "flush", "write_json"])
+@pytest.mark.parametrize("step", ["index.embed_folder", "store.flush", "store.write_json"])
 def test_an_interruption_leaves_the_earlier_index_whole(index, model, photos, monkeypatch, step):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     before = search.open_index(index).search("a coat")
     put_pictures(photos, "new.png")
     with monkeypatch.context() as patch:
-        patch.setattr(search, step, interrupted)
+        patch.setattr(f"unireid.search.{step}", interrupted)
         assert main(["index", str(model), str(photos), "--out", str(index)]) == 130
     assert search.open_index(index).search("a coat").equals(before)
     assert len(search.build_index(model, photos, index).files) == 5
@@ -209,3 +210,46 @@ def test_frames_figures_and_system_folders_are_not_indexed(model, photos, tmp_pa
     with pytest.warns(UserWarning, match="Skipped"):
         index = search.build_index(model, photos, tmp_path / "index")
     assert len(index.files) == 4 and "give crops" in index.skipped[0] and "figure" in index.skipped[1]
+
+
+def test_indexing_again_embeds_only_what_is_new_or_changed(index, model, photos, tmp_path):
+    put_pictures(photos, "new.png", "other.png")
+    (photos / "other.png").replace(photos / "a.png")
+    (photos / "b.JPG").rename(photos / "renamed.jpg")
+    (photos / "day (2)/deep/d.jpeg").unlink()
+    grown, fresh = (search.build_index(model, photos, out) for out in (index, tmp_path / "fresh"))
+    assert (grown.embedded, fresh.embedded) == (2, 4) and grown.files == fresh.files
+    for task in fresh.vectors:
+        assert search.open_index(index).vectors[task] == pytest.approx(fresh.vectors[task], abs=1e-5)
+
+
+def test_another_models_vectors_are_not_reused(index, model, photos):
+    other = unireid.load(model)
+    other.image.neck.weight.data += 1
+    save(other, model)
+    assert search.build_index(model, photos, index).embedded == 4
+
+
+def test_indexing_carries_on_after_an_interruption(model, photos, tmp_path, monkeypatch):
+    def keep_and_stop(*given):
+        store.keep_part(*given)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setitem(folders.PART, "cpu", 3)
+        patch.setattr("unireid.search.index.keep_part", keep_and_stop)
+        search.build_index(model, photos, tmp_path / "index")
+    index = search.build_index(model, photos, tmp_path / "index")
+    assert index.embedded == 1 and not list(tmp_path.glob("index/.unfinished*"))
+    expected = index.model.embed_images([photos / file for file in index.files])
+    assert index.vectors["i2i"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_search_says_when_the_index_lacks_files(model, photos, tmp_path, recwarn):
+    (photos / "broken.png").touch()
+    index = search.build_index(model, photos, tmp_path / "index")
+    index.search("a coat")
+    assert not [each for each in recwarn if "lacks" in str(each.message)]
+    put_pictures(photos, "day (2)/deep/late.png")
+    with pytest.warns(UserWarning, match="index lacks.*: 1, such as day .2./deep/late.png"):
+        index.search("a coat")

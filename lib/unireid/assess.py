@@ -14,7 +14,7 @@ from unireid.data.trained_on import read_record, recognised, sources
 from unireid.evaluation import embed
 from unireid.metrics import METRICS, threshold
 from unireid.models.storage import load, locate
-from unireid.search import say_if_simulated
+from unireid.search.index import say_if_simulated
 from unireid.utils.errors import UserError
 
 SEEN = {"i2i": "by_encoder", "t2i": "seen"}  # A photo query passes through the image encoder alone.

@@ -48,6 +48,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Imports make many objects that all stay. Looking for garbage among them slows a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _say(message: str) -> None:
     print(f"unireid: {message}", file=sys.stderr)
 
@@ -64,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         "--processes",
         type=int,
         metavar="N",
-        help="share each run among N GPUs (default: all for paper, else 1)",
+        help="share each run among N GPUs (by default paper gives each GPU a run of its own)",
     )
     study.add_argument("--train-only", action="store_true", help="train the runs, and execute no notebook")
     study.add_argument(
@@ -155,7 +166,9 @@ def _parser() -> argparse.ArgumentParser:
     index.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
     index.add_argument("folder", type=Path, metavar="IMAGE_DIR")
     index.add_argument("--out", type=Path, required=True, metavar="INDEX", help="a folder for the index")
-    index.set_defaults(command=_index, after_interruption="An earlier index is as it was.")
+    index.set_defaults(
+        command=_index, after_interruption="An earlier index is as it was, and the same command carries on."
+    )
 
     search = commands.add_parser("search", help="rank an index's pictures by a description or a photo")
     search.add_argument("index", type=Path, metavar="INDEX")
@@ -271,23 +284,15 @@ def _export(options: argparse.Namespace) -> int:
     return 0
 
 
+@_without_garbage_collection()
 def _index(options: argparse.Namespace) -> int:
     from unireid.search import build_index
 
     index = build_index(options.model, options.folder, options.out, device=options.device)
     print(f"Indexed {len(index.files):,} pictures in {options.out}, and skipped {len(index.skipped):,}.")
+    if index.embedded < len(index.files):
+        print(f"Only {index.embedded:,} of them were new or changed.")
     return 0
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Imports make many objects that all stay. Looking for garbage among them slows a short command."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @_without_garbage_collection()

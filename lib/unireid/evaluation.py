@@ -20,9 +20,9 @@ def embed(model: ReidModel, benchmarks: Sequence[Benchmark], quiet: bool = True)
     paths = pd.Index(
         pd.concat(side["path"] for each in benchmarks for side in (each.gallery, each.query))
     ).unique()
-    progress = tqdm(paths, "embedding", unit="image", delay=5, disable=quiet)
-    images = read_ahead(partial(read_image, size=model.spec.image.size), progress, model.device)
-    by_task = model.embed_pixels(images, [each.task for each in benchmarks])
+    images = read_ahead(partial(read_image, size=model.spec.image.size), paths, model.device)
+    with tqdm(None, "embedding", len(paths), unit="image", delay=5, disable=quiet) as progress:
+        by_task = model.embed_pixels(images, [each.task for each in benchmarks], progress.update)
     for each in benchmarks:
         rows = by_task[each.task]
         if each.task == "i2i":

@@ -42,6 +42,7 @@ CPU_BLOCKS = 2  # This and the next two are for CLIP and SigLIP.
 LAST_BLOCKS_RATE = 1e-4
 TOKEN_DROPOUT = 0.6
 CACHE_GIB = 16
+GPU_WORKERS = 8
 
 
 def finetune(
@@ -200,12 +201,20 @@ def _off(augmentation: Any) -> dict:
 
 def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage2, folder: Path) -> ReidModel:
     device = model.device
+    workers = GPU_WORKERS if device.type == "cuda" and model.is_large else 0
     recompute = first.image.library in ("open_clip", "transformers") and not first.image_blocks
 
     def run(objective: Any, label: str) -> ReidModel:
         cache_features(objective.to(device), folder.with_name("cache"))
         checkpoint = folder / f"{objective.arm.kind}.pt"
-        train(objective, checkpoint, label=label, save_after=CHECKPOINT_SECONDS, recompute=recompute)
+        train(
+            objective,
+            checkpoint,
+            label=label,
+            save_after=CHECKPOINT_SECONDS,
+            workers=workers,
+            recompute=recompute,
+        )
         return objective.model
 
     torch.manual_seed(first.seed)

@@ -47,7 +47,8 @@ def stage2(device: torch.device, tiny: bool) -> pd.DataFrame:
                 for part, work in _passes(objective, Path(folder)).items():
                     works[f"{way}, encoder {encoder}", part] = work
         times = 1000 * pd.Series(best_seconds(works, 20 if on_gpu else 2, device)).unstack(sort=False)
-    times["epoch"] = times["step"] + times["noise pass"] + times["filling"].fillna(0) / arm.epochs
+    filling = times.reindex(columns=["filling"])["filling"].fillna(0)  # A fast GPU has no cache to fill.
+    times["epoch"] = times["step"] + times["noise pass"] + filling / arm.epochs
     times["times the first"] = times["epoch"].iloc[0] / times["epoch"]
     return times
 
@@ -71,7 +72,7 @@ def _passes(objective: Stage2Objective, folder: Path) -> dict:
             objective.pair_losses(batch)
 
     works = {"step": lambda: take_step(objective, optimiser, batch, scaler=scaler), "noise pass": noise_pass}
-    return works | {"filling": fill} if arm.can_cache else works
+    return works | {"filling": fill} if objective.model.image.output_cache else works
 
 
 def generated_pairs(folder: Path, pairs: int) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def finished(tmp_path_factory):
         with_each_cell_twice(notebook, out)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JUPYTER_PATH", str(out))
-        patch.setattr(runner, "side_by_side", lambda _: 2)
+        patch.setattr(runner, "processes_for", lambda *_: (2, 1))
         assert run_study(out, "--notebooks", str(out)) == 0
     return out / "smoke"
 

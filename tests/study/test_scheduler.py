@@ -53,7 +53,7 @@ def test_a_run_whose_start_is_training_lets_a_later_one_pass(open_study, monkeyp
         passed.set()
         return job.id
 
-    def threads(count):
+    def threads(count, *_):
         return joblib.Parallel(count, "threading", return_as="generator_unordered", pre_dispatch="n_jobs")
 
     monkeypatch.setattr(scheduler, "_in_worker", work)

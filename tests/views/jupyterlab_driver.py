@@ -14,7 +14,8 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-PATIENCE = 600_000  # ms. UMAP compiles itself on its first use, which takes minutes on a slow machine.
+# In ms. UMAP compiles itself on its first use, which takes minutes on a slow machine.
+PATIENCE = 1000 * int(os.environ.get("BROWSER_SECONDS", 600))
 FLAGS = [
     "--use-angle=swiftshader",  # WebGL without a GPU
     "--enable-unsafe-swiftshader",

@@ -126,10 +126,22 @@ def test_the_explorer_in_jupyterlab(hostile_study, opened, tmp_path):
             expect(found.first).to_have_attribute("title", gallery["file"].iloc[row])
         expect(found.first).to_contain_text("1.00")
 
-        page.set_viewport_size({"width": 1366, "height": 768})
+        page.set_viewport_size({"width": 1366, "height": 650})
         widget.evaluate("element => element.scrollIntoView()")
         for part in (widget.locator("select").first, widget.locator(".found").last):
             expect(part).to_be_in_viewport(ratio=0.99)
+
+        # The arrow keys step through a list, and not to another cell.
+        listing = widget.locator("select[size]").first
+        listing.locator("option").first.click()
+        for place in (1, 2):
+            page.keyboard.press("ArrowDown")
+            expect(listing).to_have_js_property("selectedIndex", place, timeout=30_000)
+            caption = listing.locator("option").nth(place).inner_text()
+            expect(widget.locator(".asked").first).to_contain_text(
+                re.search(r"\d+\s(coats|hats)", caption)[1]
+            )
+        expect(listing).to_be_focused()
 
         assert not alerts and not page.locator("img[src=x], .unireid mjx-container").count()
 

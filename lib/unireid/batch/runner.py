@@ -25,7 +25,7 @@ from unireid.study.cache import RunCache
 from unireid.study.parameters import Parameters
 from unireid.study.planning import cost, duration
 from unireid.study.record import current_record, forget_if_edited, remove_outdated_views, write_views
-from unireid.study.scheduler import side_by_side, train_ahead, train_here
+from unireid.study.scheduler import processes_for, train_ahead, train_here
 from unireid.study.workspace import Workspace
 from unireid.training import check_arm
 from unireid.utils import distributed
@@ -79,14 +79,18 @@ def run_study(
         return plans.failures
     _prepare(plans)
     _forget_edited(plans, chosen_notebooks((), folder))
-    if profile.every_gpu and str(workspace.device) == "cuda":
-        processes = processes or torch.cuda.device_count()
-    if processes and processes > 1:
-        _torchrun(processes, workspace.device, arguments)
+    at_once, sharing = processes_for(runs, plans.jobs)
+    if processes and (processes > 1 or profile.every_gpu):
+        at_once = 1
+        sharing = processes
+    if sharing > 1 and plans.jobs:
+        _torchrun(sharing, workspace.device, arguments)
         plans = NotebookPlans(notebooks, runs)
     if train_only:
-        return [*plans.failures, *map(str, train_here(runs, plans.jobs))]
-    failures = _execute(plans)
+        list(train_ahead(runs, plans.jobs, None, at_once))
+        left = [job for job in plans.jobs if not runs[job.arm].is_finished]
+        return [*plans.failures, *map(str, train_here(runs, left))]
+    failures = _execute(plans, at_once)
     record = write_views(workspace)
     print(scorecard_as_text(record))
     report = write_report(workspace, record)
@@ -131,11 +135,10 @@ def _forget_edited(plans: NotebookPlans, notebooks: list[Path]) -> None:
     write_views(workspace)
 
 
-def _execute(plans: NotebookPlans) -> list[str]:
+def _execute(plans: NotebookPlans, processes: int) -> list[str]:
     workspace = plans.runs.workspace
     failures = []
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
-    processes = side_by_side(workspace.profile) if len(plans.jobs) > 1 else 1
     threads = max(torch.get_num_threads() // processes, 1)  # More would spin, waiting for a busy core.
     with closing(train_ahead(plans.runs, plans.jobs, "test", processes)) as trained:
         for done, (notebook, plan) in enumerate(plans.of.items()):

@@ -3,8 +3,15 @@
 import pandas as pd
 
 from unireid.data import market_attributes
+from unireid.data.benchmarks import Benchmark
 from unireid.data.catalog import Catalog
 from unireid.data.listings import COLUMNS
+
+
+def labelled(catalog: Catalog, benchmark: Benchmark, rows: pd.DataFrame) -> pd.DataFrame:
+    """These rows of the benchmark with their attributes, and with no person for a distractor."""
+    is_nobody = rows["identity"].isin(catalog.dataset(benchmark.name).distractors)
+    return rows.assign(person=rows["person"].mask(is_nobody)).join(attributes(catalog, benchmark.name, rows))
 
 
 def attributes(catalog: Catalog, name: str, rows: pd.DataFrame) -> pd.DataFrame:

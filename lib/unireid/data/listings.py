@@ -75,6 +75,16 @@ def rows_in(file: Path, reading: Reading, merge: bool = True) -> Iterator[Row]:
         yield row._replace(path=os.path.normpath(os.path.join(folder, row.path)))  # noqa: PTH118
 
 
+def unlabelled_paths(file: Path) -> list[str] | None:
+    """The column `path` of a CSV that names nobody. None if it does name people."""
+    if _is_json(file):
+        return None
+    records = [record for _, record in _csv_records(file, ["path"])]
+    if any(record.get("identity") for record in records):
+        return None
+    return list(dict.fromkeys(_row(record | {"identity": "none"}).path for record in records))
+
+
 def _is_json(file: Path) -> bool:
     return file.suffix.lower() == ".json"
 
@@ -139,10 +149,10 @@ def _json_records(file: Path) -> Records:
         yield f"record {number + 1}", records.pop()  # which frees its memory
 
 
-def _csv_records(file: Path) -> Records:
+def _csv_records(file: Path, needed: list[str] = COLUMNS[:2]) -> Records:
     """Cells past the header's last name stand under the key None."""
     text = io.StringIO(read_text(file, "CSV"))
-    header_line, separator, header = _header(file, text)
+    header_line, separator, header = _header(file, text, needed)
     for name in COLUMNS:
         if header.count(name) > 1:
             raise UserError(f"{file}, line {header_line}: there is more than one column {name}. Keep one.")
@@ -160,17 +170,17 @@ def _csv_records(file: Path) -> Records:
         ) from None
 
 
-def _header(file: Path, text: io.StringIO) -> tuple[int, str, list[str]]:
+def _header(file: Path, text: io.StringIO, needed: list[str]) -> tuple[int, str, list[str]]:
     """Its line, separator and names: the separator is the one that makes some line a header."""
     for number, line in enumerate(islice(text, HEADER_WITHIN), 1):
         for separator in ",;\t|":
             (cells,) = csv.reader([line[:10_000].lower()], delimiter=separator, skipinitialspace=True)
             header = _trimmed(cells)
-            if "path" in header and "identity" in header:
+            if set(needed) <= set(header):
                 return number, separator, header
     raise UserError(
-        f"{file} has no header row with the columns path and identity in its first {HEADER_WITHIN} lines. "
-        "Name the columns so, and save it as 'CSV UTF-8'."
+        f"{file} has no header row with the columns {' and '.join(needed)} in its first {HEADER_WITHIN} "
+        "lines. Name the columns so, and save it as 'CSV UTF-8'."
     )
 
 

@@ -1,5 +1,6 @@
 """Batches on their way to the device: made ahead by workers, which share their arrays, and then pinned."""
 
+import os
 import pickle
 import time
 from collections import deque
@@ -39,6 +40,21 @@ class _Batches(Dataset):
     def __getitem__(self, task: tuple[Make, Any]) -> Batch:
         make, key = task
         return make(self.source, key)
+
+    def __reduce__(self) -> tuple:
+        """Through shared memory. Down a pipe it would hold up the next worker until this one has started."""
+        pickled = bytearray(loky.backend.reduction.dumps(self.source))
+        self.sent = torch.frombuffer(pickled, dtype=torch.uint8).clone()  # It must outlast this call.
+        return _unpickled, (self.sent,)
+
+
+def _unpickled(source: torch.Tensor) -> _Batches:
+    return _Batches(pickle.loads(source.numpy().data))
+
+
+def spare_cores() -> int:
+    """For the loader workers of one of this machine's training processes."""
+    return max(loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, 0)
 
 
 class Loader:

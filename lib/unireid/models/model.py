@@ -27,7 +27,7 @@ Task = Literal["i2i", "t2i"]
 Heads = dict[str, Tensor]  # by head, the features of a batch
 EMBEDDING_BATCH = 64
 GPU_BATCH = 256
-CPU_PIXELS = 8 * 224 * 224  # in a batch; a larger one no longer fits the processor's cache
+CPU_PIXELS = 4 * 224 * 224  # in a batch; a larger one no longer fits the processor's cache
 OVERSHOOT = 0.1  # Resizing can take colours this share past their range.
 
 
@@ -129,11 +129,15 @@ class ReidModel(nn.Module):
         read = partial(read_image, size=self.spec.image.size)
         return self.embed_pixels(read_ahead(read, map(_unnormalised, images), self.device), [task])[task]
 
-    def embed_pixels(self, images: Iterable, tasks: Sequence[Task]) -> dict[Task, np.ndarray]:
-        """`embed_images` for several tasks at once, on what `read_image` gave."""
+    def embed_pixels(
+        self, images: Iterable, tasks: Sequence[Task], report: Callable = int
+    ) -> dict[Task, np.ndarray]:
+        """`embed_images` for several tasks, on what `read_image` gave. `report` gets each batch's size."""
 
-        def encode(batch: list) -> Iterator[Heads]:
-            return self.heads_by_task(as_batch(np.stack(batch)), tasks)
+        def encode(batch: list) -> list[Heads]:
+            heads = list(self.heads_by_task(as_batch(np.stack(batch)), tasks))
+            report(len(batch))
+            return heads
 
         on_a_cpu = min(EMBEDDING_BATCH, math.ceil(CPU_PIXELS / math.prod(self.spec.image.size)))
         return self._embed(images, encode, tasks, on_a_cpu)

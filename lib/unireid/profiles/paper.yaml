@@ -24,7 +24,7 @@ stage2:  # All else is RDE's published recipe, the default in training/arms.py.
 pretraining: {epochs: 5, optimiser: {stepwise: false}}  # Reconstructed: the paper gives no length.
 zero_shot: [clip, siglip]
 joint_weight: 0.3
-workers: 8
+workers: 16
 every_gpu: true
 needs_gpu: true
 pace: {measured: false, stage1_step: 0.3, trained_step: 0.15, frozen_step: 0.06, run: 60, photo_scores: 300, notebook: 120}

@@ -1,6 +1,5 @@
 """The run cache: an arm is trained once, under a hash of its description, its data and the training code."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +7,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import torch
@@ -27,6 +25,7 @@ from unireid.training import build_objective
 from unireid.training.arms import Arm, Stage1, Stage2, stages
 from unireid.training.caching import cache_features
 from unireid.training.loop import train
+from unireid.training.objective import Objective
 from unireid.training.stage2 import new_model
 from unireid.utils.curves import Curves
 from unireid.utils.digests import digest, file_digest, revision
@@ -121,9 +120,8 @@ class RunCache:
         start = load(run.start.folder / "model", run.device) if run.start else None
         objective = build_objective(arm, self.data, start, run.device)
         cache_features(objective, run.cache)
-        validate = _validation_points(run, objective.model, self._validation(arm), len(objective.batches))
+        validate = _validation_points(run, objective, self._validation(arm))
         before = validate[0]() if 0 in validate and is_main() else {}
-        spare_cores = joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
         history = train(
             objective,
             run.folder / CHECKPOINT_FILE,
@@ -131,12 +129,12 @@ class RunCache:
             save_after=CHECKPOINT_SECONDS,
             validate=validate,
             curves=Curves(run.folder, label, before) if is_main() else None,
-            workers=max(min(profile.workers, spare_cores), 0),
+            workers=profile.workers,
             compiled=profile.compile,
             recompute=profile.gradient_checkpointing,
         )
         waited = sum(loader.waited for loader in objective.loaders)
-        return objective.model, history, {"before": before, "seconds_waiting_for_data": waited}
+        return objective.saved_model(), history, {"before": before, "seconds_waiting_for_data": waited}
 
     def _validation(self, arm: Arm) -> list[Benchmark]:
         """What it is scored on as it trains."""
@@ -149,10 +147,12 @@ class RunCache:
 
 
 def _validation_points(
-    run: Run, model: ReidModel, benchmarks: list[Benchmark], epoch_steps: int
+    run: Run, objective: Objective, benchmarks: list[Benchmark]
 ) -> dict[int, Callable[[], dict[str, float]]]:
     """By step, what is due then: a snapshot, the validation scores, or both."""
     arm = run.arm
+    model = objective.model
+    epoch_steps = len(objective.batches)
     steps = arm.parts[-1].epochs * epoch_steps
     snapshots = {steps * number // arm.snapshots for number in range(arm.snapshots)}
     scored = {steps * number // arm.watches for number in range(arm.watches + 1)} if benchmarks else set()
@@ -162,7 +162,7 @@ def _validation_points(
 
     def validate(step: int) -> dict[str, float]:
         if step in snapshots:
-            save(model, run.folder / "snapshots" / f"{step / epoch_steps:g}")
+            save(objective.saved_model(), run.folder / "snapshots" / f"{step / epoch_steps:g}")
         if step not in scored:
             return {}
         # For unit rows this is 1 - cosine, but exactly 0 if nothing moved.

@@ -28,10 +28,22 @@ class SavedModel(NamedTuple):
         return {"i2i": self.runs[0] / "model", "t2i": self.runs[1] / "model"}
 
 
-def saved_models(cache: RunCache, notebook: str, arms: Arms | None) -> dict[str, SavedModel]:
-    """By label: those of `arms` and of the arms composed of them, or else all. Stale ones come last."""
-    found = _of_study(cache) if arms is None else _of_arms(cache, notebook, arms)
-    models = sorted(dict.fromkeys(found), key=lambda model: model.is_stale)
+def saved_models(
+    cache: RunCache, notebook: str, arms: Arms | None, first: Sequence[str] = ()
+) -> dict[str, SavedModel]:
+    """By label: those of `arms` and of the arms composed of them, or else all. Stale ones come last.
+
+    Among all, a model that has several names stands once: under one of `first`, or else under its earliest.
+    """
+    if arms is None:
+        distinct: dict[tuple, SavedModel] = {}
+        for model in _of_study(cache):
+            if model.runs not in distinct or (model.arm in first and distinct[model.runs].arm not in first):
+                distinct[model.runs] = model
+        found = list(distinct.values())
+    else:
+        found = list(dict.fromkeys(_of_arms(cache, notebook, arms)))
+    models = sorted(found, key=lambda model: model.is_stale)
     has_seeds = len({model.seed for model in models}) > 1
     labelled = {}
     uses = Counter[str]()
@@ -73,8 +85,9 @@ def _of_study(cache: RunCache) -> Iterator[SavedModel]:
             if finished.keys() >= set(model.runs):
                 named.update(model.runs)
                 yield model
+    starts = {finished[folder]["start"] for folder in named}  # They are steps on the way to a named model.
     for folder, record in finished.items():
-        if folder not in named:
+        if folder not in named and record["weights"] not in starts:
             arm = ARMS.validate_python(record["arm"])
             try:
                 is_stale = cache[arm].folder != folder or not cache[arm].is_finished

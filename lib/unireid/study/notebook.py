@@ -14,6 +14,7 @@ import cloudpickle
 import pandas as pd
 import torch
 
+from unireid.data.attributes import labelled
 from unireid.data.catalog import NO_VALIDATION
 from unireid.evaluation import serving_costs
 from unireid.models.model import ReidModel, Task
@@ -296,7 +297,9 @@ class Study(Designs):
             return
         if isinstance(exhibit, pd.DataFrame):
             folder.write_csv(f"tables/{stem}.csv", display.flat(exhibit, source))
-            folder.write_text(f"tables/{stem}.tex", display.as_latex(exhibit, caption, source, spread))
+            folder.write_text(
+                f"tables/{stem}.tex", display.as_latex(exhibit, caption, source, spread, f"tab:{stem}")
+            )
             display.table(exhibit, caption, source, role=name)
         else:
             display.figure(exhibit, stem, caption, source, folder.writing, role="lead" if lead else name)
@@ -320,7 +323,7 @@ class Study(Designs):
             self.plan({})
         from unireid.views.explorer import EmbeddingCache, Explorer  # slow to import
 
-        models = explorable.saved_models(self.runs, self.notebook, arms)
+        models = explorable.saved_models(self.runs, self.notebook, arms, first)
         choices = dict.fromkeys([*(arms or ()), *(model.arm for model in models.values())])
         known = [*choices, *paper.arms()] if arms is None else choices  # They may not be trained yet.
         for name in first:
@@ -335,7 +338,9 @@ class Study(Designs):
         chosen = self.data.benchmark(task if self.profile.data.t2i else "i2i", benchmark)
         folders = {label: model.folders for label, model in models.items()}
         opened = partial(explorable.load, device=self.workspace.device)
-        cache = EmbeddingCache(folders, self.data, self.folder / "explorer", opened)
+        benchmarks = self.data.benchmarks["test"]
+        label = partial(labelled, self.data)
+        cache = EmbeddingCache(folders, benchmarks, self.folder / "explorer", opened, label, self.folder)
         pair = explorable.opening_pair(models, first, chosen.name)
         explorer = Explorer(cache, pair, chosen, self.source, self.is_interactive)
         self.show(explorer.figure(), "umap_explorer", explorer.caption)

@@ -64,7 +64,7 @@ class Incidentals(Settings):
     gradient_checkpointing: bool = False  # saves a transformer's memory, for a third more computing
     side_by_side: PositiveInt = 1  # runs that `unireid study` trains at once, at most
     run_gib: PositiveFloat = 2  # the memory that each of those needs
-    every_gpu: bool = False  # train each run on all the GPUs of this machine
+    every_gpu: bool = False  # a run on each of this machine's GPUs, or with too few runs each on all
     needs_gpu: bool = False  # `--device auto` never falls back on the CPU
 
 

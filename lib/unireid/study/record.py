@@ -157,6 +157,22 @@ def write_views(workspace: Workspace, notebook: str = "") -> Record:
             folder.write_csv(name, table)
         if notebook in record.results:
             folder.write_csv(f"person_ap/{notebook}.csv", record.results[notebook].people)
-        latex = as_latex(verdicts.for_reading(record.scorecard()), "Scorecard.", record.sources)
-        folder.write_text("tables/scorecard.tex", latex)
+        card = record.scorecard()
+        folder.write_text(
+            "tables/scorecard.tex", as_latex(verdicts.for_reading(card), "Scorecard.", record.sources)
+        )
+        own = card[(card["notebook"] == notebook) & (card["family"] != "paper")]
+        if len(own):
+            caption = (
+                f"Paired differences over the test people, with Holm's correction. {verdicts.limits(own)}"
+            )
+            latex = as_latex(
+                verdicts.for_a_paper(own),
+                caption.strip(),
+                own["source"].iloc[0],
+                label=f"tab:{notebook}-claims",
+            )
+            folder.write_text(f"tables/{notebook}_claims.tex", latex)
+        elif notebook:
+            folder.remove_each(f"tables/{notebook}_claims.tex")
     return record

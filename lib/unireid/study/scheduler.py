@@ -1,4 +1,4 @@
-"""Trains a plan's jobs right here, or small ones side by side with a core each."""
+"""Trains a plan's jobs right here, or side by side with a core or a GPU each."""
 
 import contextlib
 import gc
@@ -13,6 +13,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import joblib
@@ -47,7 +48,9 @@ def train_here(runs: RunCache, jobs: list[Job], split: str | None = None) -> Ite
             yield DivergedError(f"{job} ({job.id}): {error}")
 
 
-def train_ahead(runs: RunCache, jobs: list[Job], split: str, processes: int) -> Generator[None, None, None]:
+def train_ahead(
+    runs: RunCache, jobs: list[Job], split: str | None, processes: int
+) -> Generator[None, None, None]:
     """Several processes work ahead of the caller. This yields for each job in turn, once it has ended.
 
     What fails in them, and everything if there is only one process, is left for the caller to train.
@@ -69,7 +72,9 @@ def train_ahead(runs: RunCache, jobs: list[Job], split: str, processes: int) -> 
             del starts[job]
             yield joblib.delayed(_in_worker)(parameters, job, _title(job, jobs, processes), split)
 
-    outcomes = _pool(processes)(tasks())
+    gpus = torch.cuda.device_count() if str(runs.workspace.device) == "cuda" else 0
+    scratch = TemporaryDirectory()
+    outcomes = _pool(processes, gpus, scratch.name)(tasks())
     try:
         with contextlib.suppress(BrokenExecutor):  # A process was killed, say for memory.
             for job in jobs:
@@ -79,12 +84,25 @@ def train_ahead(runs: RunCache, jobs: list[Job], split: str, processes: int) -> 
     finally:
         with warnings.catch_warnings(action="ignore"):  # about the runs that are cancelled
             outcomes.close()
+        scratch.cleanup()
 
 
 def side_by_side(profile: Profile) -> int:
     """How many runs this machine can train at once."""
     room = int(psutil.virtual_memory().total / 2**30 / profile.run_gib) - 1
     return max(min(profile.side_by_side, joblib.cpu_count(), torch.get_num_threads(), room), 1)
+
+
+def processes_for(runs: RunCache, jobs: list[Job]) -> tuple[int, int]:
+    """How many runs to train at once, and among how many GPUs to share each."""
+    profile = runs.workspace.profile
+    if not (profile.every_gpu and str(runs.workspace.device) == "cuda"):
+        return side_by_side(profile) if len(jobs) > 1 else 1, 1
+    gpus = torch.cuda.device_count()
+    waiting = {job.arm for job in jobs}
+    can_start = sum(job.arm.start not in waiting for job in jobs)
+    # Sharing a small batch makes the GPUs wait for each other several times a step.
+    return (gpus, 1) if can_start >= gpus else (1, gpus)
 
 
 def _title(job: Job, jobs: list[Job], processes: int = 1) -> str:
@@ -101,7 +119,7 @@ def _work(runs: RunCache, job: Job, split: str | None) -> None:
                 score_of(runs, run, benchmark)
 
 
-def _in_worker(parameters: bytes, job: Job, title: str, split: str) -> str:
+def _in_worker(parameters: bytes, job: Job, title: str, split: str | None) -> str:
     print(title, flush=True)
     with contextlib.suppress(Exception):
         _work(_cache_of(parameters), job, split)
@@ -113,18 +131,28 @@ def _cache_of(parameters: bytes) -> RunCache:
     return RunCache(Workspace(pickle.loads(parameters)))
 
 
-def _pool(processes: int) -> joblib.Parallel:
+def _pool(processes: int, gpus: int, scratch: str) -> joblib.Parallel:
     return joblib.Parallel(
         processes,
         return_as="generator_unordered",
         batch_size=1,
         pre_dispatch="n_jobs",
         initializer=_start_worker,
-        initargs=[os.getpid()],
+        initargs=[os.getpid(), processes, gpus, scratch],
     )
 
 
-def _start_worker(study: int) -> None:
+def _own_number(scratch: Path) -> int:
+    """The lowest that no other worker has taken."""
+    number = 0
+    while True:
+        with contextlib.suppress(FileExistsError):
+            (scratch / str(number)).mkdir()
+            return number
+        number += 1
+
+
+def _start_worker(study: int, processes: int, gpus: int, scratch: str) -> None:
     """On Ctrl-C the study ends its workers. If it is killed, they end themselves, and free their locks."""
 
     def end_with_study() -> None:
@@ -132,6 +160,9 @@ def _start_worker(study: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    os.environ["LOCAL_WORLD_SIZE"] = str(processes)  # Their loaders share the cores.
+    if gpus:
+        torch.cuda.set_device(_own_number(Path(scratch)) % gpus)
     # loky takes the decoded images for a leak, and would start the process again.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     gc.freeze()  # Collections need not walk through all that was imported.

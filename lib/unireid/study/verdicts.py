@@ -172,6 +172,11 @@ def for_reading(card: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def for_a_paper(card: pd.DataFrame) -> pd.DataFrame:
+    table = for_reading(card).set_index("claim")[["task", "ours [95% interval]", "verdict"]]
+    return table.set_axis(["Task", "Difference in mAP [95% interval]", "Verdict"], axis=1)
+
+
 def limits(card: pd.DataFrame) -> str:
     """What a reader of these rows must know."""
     seeds = set(card["seeds"].dropna())

@@ -15,6 +15,7 @@ from unireid.training.arms import Stage1, Stage2
 from unireid.training.objective import Objective
 from unireid.utils.distributed import is_main
 from unireid.utils.errors import require
+from unireid.utils.precision import has_fast_bf16
 
 GIB = 2**30
 CAPTIONS_SAMPLED = 256  # to estimate their length
@@ -24,6 +25,8 @@ FOLDER_FACTOR = 2  # on store_gib, for all the caches of a study
 
 def cache_features(objective: Objective, folder: Path) -> None:
     """Gives its towers their caches in `folder`. Training fills those as it goes."""
+    if _computes_faster_than_it_reads(objective.model.device):
+        return
     parts = [part for part in modules_of(objective, Objective) if hasattr(part.batches, "images")]
     with evaluating(objective):
         if all(part.arm.views or part.arm.image_augmentation.is_off for part in parts):
@@ -36,8 +39,13 @@ def cache_early_blocks(model: ReidModel, arm: Stage1 | Stage2, folder: Path) -> 
     """For scoring a model that `arm` trains: only its last blocks then run on what has been seen before."""
     model.train_last(arm.image_blocks, arm.text_blocks)
     for tower in modules_of(model, LastBlocks):
-        if tower.blocks and arm.store_gib:
+        if tower.blocks and arm.store_gib and not _computes_faster_than_it_reads(model.device):
             tower.cache_early_blocks(folder, arm.store_gib, arm.precision)
+
+
+def _computes_faster_than_it_reads(device: torch.device) -> bool:
+    """The cache gives some thousand images a second, and holds up the step. GPUs since the A100 do more."""
+    return device.type == "cuda" and has_fast_bf16(device)
 
 
 def _images(part: Objective) -> int:

@@ -27,7 +27,7 @@ from unireid.utils.user_code import Custom, Plain, described, names_in
 
 # What torch and the loop call. Every other method is called by one of these, or never.
 CALLED = {*dir(nn.Module), "build", "setup", "parameter_groups", "start_epoch", "load", "gradient_scaler"}
-CALLED |= {"backward", "after_step"}
+CALLED |= {"backward", "after_step", "saved_model"}
 KNOWN = {name for name in dir(Stage1Objective) + dir(Rehearsal) if name[0] != "_"}
 
 
@@ -84,14 +84,14 @@ def require_saved_whole(objective: Objective) -> None:
     ]
     for tower in towers:
         with TemporaryDirectory() as folder, temporarily([*spoilt, (model, "image", tower)]):
-            save(model, Path(folder))
+            save(objective.saved_model(), Path(folder))
             with suppress(UserError):  # It does not even open.
                 saved = _samples(load(folder, model.device))
                 if np.allclose(_samples(model), saved, atol=1e-4):
                     continue
         raise UserError(
             f"{type(objective).__name__} adds something to the model that a saved one cannot hold, such as "
-            "an adapter, a parametrization or a hook. Train the weights that it has: see image_blocks."
+            "an adapter, a parametrization or a hook. Fold it into the weights in `merge_adapters`."
         )
 
 

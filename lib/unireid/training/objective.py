@@ -1,5 +1,6 @@
 """What the loop trains. A subclass says what is learnt; precision and processes are dealt with here."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -52,6 +53,17 @@ class Objective(nn.Module):
 
     def after_step(self) -> None:
         """Work that follows the optimiser's update."""
+
+    def merge_adapters(self, model: ReidModel) -> None:
+        """For a subclass that has put adapters into its model: fold them into the weights of this copy."""
+
+    def saved_model(self) -> ReidModel:
+        """The model as it is saved."""
+        if type(self).merge_adapters is Objective.merge_adapters:
+            return self.model
+        model = copy.deepcopy(self.model)
+        self.merge_adapters(model)
+        return model
 
     def parameter_groups(self) -> list[dict]:
         """Every parameter that is not frozen falls in exactly one group."""

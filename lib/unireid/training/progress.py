@@ -25,6 +25,7 @@ from unireid.utils.files import atomic_write, flush, stamped, unstamped
 
 # Losses are read, and a checkpoint may be written, only after so many steps: reading stalls a GPU.
 READ_EVERY = 20
+SAVED_BYTES_A_SECOND = 4e6  # on average, so a checkpoint of 2.9 GB is written every 12 minutes
 LOSS = "loss_"  # starts the name of each term's column in the history
 
 
@@ -55,6 +56,9 @@ class Progress:
         self.bar = tqdm(
             None, self.label, total, initial=self.done, unit="step", mininterval=2, disable=not is_main()
         )
+        if self.save_after:  # A weight is saved with the optimiser's two moments.
+            size = sum(weight.nbytes * (1 + 2 * weight.requires_grad) for weight in self._weights())
+            self.save_after = max(self.save_after, size / SAVED_BYTES_A_SECOND)
         self.began = monotonic()
         self.next_save = self.began + self.save_after
 
@@ -123,13 +127,15 @@ class Progress:
         self.read = self.done
 
     def _require_finite_weights(self) -> None:
-        weights = filter(torch.is_tensor, self._state().values())
-        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+        if not torch.stack([weight.isfinite().all() for weight in self._weights()]).all():
             self._stop(self.done, "a weight")
 
     def _stop(self, step: int, what: str) -> None:
         kept = f"The last good checkpoint is {self.checkpoint}. " if self.checkpoint.exists() else ""
         raise DivergedError(f"Not finite at step {step}: {what}. {kept}Try lower learning rates.")
+
+    def _weights(self) -> list[torch.Tensor]:
+        return list(filter(torch.is_tensor, self._state().values()))
 
     def _state(self) -> dict:
         """Without the towers' early blocks, which are frozen and need no saving."""
@@ -141,7 +147,6 @@ class Progress:
 
     def _save(self) -> None:
         """The last checkpoint stays until the new one is whole."""
-        began = monotonic()
         self._require_finite_weights()
         if is_main():
             state = {
@@ -157,8 +162,7 @@ class Progress:
             with atomic_write(self.checkpoint) as draft:
                 draft.write_bytes(content.getbuffer())
                 flush(draft)
-        if self.save_after:  # A large model saves less often, so that saving takes a twentieth of the time.
-            self.next_save = monotonic() + max(self.save_after, 20 * (monotonic() - began))
+        self.next_save = monotonic() + self.save_after
 
     def _restore(self) -> None:
         path = self.checkpoint

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from unireid.data.loader import spare_cores
 from unireid.models.model import modules_of
 from unireid.models.towers import ImageTower
 from unireid.models.trunks import Transformer
@@ -20,7 +21,7 @@ def sped_up(objective: Objective, workers: int, compiled: bool, recompute: bool)
     """With `recompute`, a transformer's blocks keep only their inputs, and run again going backward."""
     sync_batch_norm(objective, objective.model.device)
     for loader in objective.loaders:
-        loader.workers = workers
+        loader.workers = min(workers, spare_cores())
     if compiled:
         torch.compiler.reset()
         torch._dynamo.config.recompile_limit = 32  # Stage 1 calls a tower in many ways.

@@ -94,6 +94,14 @@ class Stage1Objective(Objective):
             terms |= self.side_terms(batch, *side_online, *side_momentum)
         return terms
 
+    def see(self, batch: Batch) -> Tensor:
+        """As in stage 2, for a subclass: the multi-camera images' pooled features, as their only tokens."""
+        return next(self.embed(self.online, batch, "pixels"))[:, None]
+
+    @property
+    def people(self) -> int:
+        return len(self.centroids.people)
+
     def embed(self, tower: QuickImageTower, batch: Batch, kind: str) -> Iterator[Tensor]:
         """Each part's features of that kind of image. All go in one pass, so batch norm sees the mix."""
         parts = [batch[name] for name in (kind, f"side_{kind}") if name in batch]

@@ -70,6 +70,10 @@ class Stage2Objective(Objective):
         with self.autocast():
             return self.model.image_tokens(batch["pixels"])
 
+    @property
+    def people(self) -> int:
+        return int(self.batches.person.max()) + 1
+
     def start_epoch(self, epoch: int) -> dict:
         if self.arm.divide_from is not None and epoch >= self.arm.divide_from:
             self.clean.copy_(torch.tensor(broadcast(self._noise_pass(epoch))))

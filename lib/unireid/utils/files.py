@@ -26,9 +26,6 @@ FORMATS = {
     "points": 1,
     "export": 1,
 }
-CURES = {
-    "index": "Delete it, and make the index again.",
-}
 FORMULA = r"[=+\-@\t\r']"  # what starts one in a spreadsheet, and the apostrophe that disarms it
 NUMBER = r"[+-]?\d+(\.\d+)?$"
 
@@ -125,15 +122,14 @@ def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, kind: str, keys: Iterable[str] = ()) -> dict[str, Any]:
-    cure = CURES.get(kind, "")
     try:
         require_size(path, "stored file")
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise UserError(f"Cannot read the {kind} file {path}: {error}. {cure}".strip()) from None
+        raise UserError(f"Cannot read the {kind} file {path}: {error}.") from None
     content = unstamped(kind, content, path)
     if absent := [key for key in keys if key not in content]:
-        raise UserError(f"The {kind} file {path} lacks `{absent[0]}`. {cure}".strip())
+        raise UserError(f"The {kind} file {path} lacks `{absent[0]}`.")
     return content
 
 

@@ -54,7 +54,13 @@ def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
     return _as_text(html + _caption(caption, source))
 
 
-def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame | None = None) -> str:
+def as_latex(
+    rows: pd.DataFrame,
+    caption: str,
+    source: str,
+    spread: pd.DataFrame | None = None,
+    label: str | None = None,
+) -> str:
     """With `spread`, the numbers are scores: each column's best is bold, and each gets its spread, if any."""
     sides = "l" * rows.index.nlevels + "".join("r" if kind.kind in "fiu" else "l" for kind in rows.dtypes)
     numbers = [] if spread is None else [name for name in rows if rows[name].dtype.kind == "f"]
@@ -77,6 +83,7 @@ def as_latex(rows: pd.DataFrame, caption: str, source: str, spread: pd.DataFrame
         hrules=True,
         multicol_align="c",
         sparse_index=False,
+        label=label,
         caption=title.to_string().strip(),
     )
 

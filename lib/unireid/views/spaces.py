@@ -59,7 +59,8 @@ def umap(data: pd.DataFrame, hue: str = "person", ax: Any = None, **options: Any
     for panel, (name, points) in zip(np.ravel(ax), data.groupby("model", sort=False), strict=True):
         is_coloured = points[hue].isin(values)
         sns.scatterplot(points[~is_coloured], color=GREY, s=16, legend=False, ax=panel, **marks)
-        sns.scatterplot(points[is_coloured], hue=hue, ax=panel, **marks | options)
+        if is_coloured.any():
+            sns.scatterplot(points[is_coloured], hue=hue, ax=panel, **marks | options)
         panel.set(title=textwrap.fill(name, 45), xticks=[], yticks=[], ylabel="")
         panel.set_xlabel(FAITHFULNESS.format(points["faithfulness"].iloc[0]), size="small")
         panel.legend_ = None  # One, beside the last panel, is enough.

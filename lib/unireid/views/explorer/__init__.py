@@ -1,16 +1,16 @@
-"""The explorer: two models' embedding spaces side by side. `Study.explore` opens it."""
+"""The explorer: two models' embedding spaces side by side. `unireid.explore` and `Study.explore` open it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
-from IPython.display import display
+from IPython.display import Image, display
 from matplotlib.figure import Figure
 
 from unireid.data.benchmarks import Benchmark
-from unireid.utils.files import require_own
-from unireid.views.explorer.embeddings import EmbeddingCache, EmbeddingSpace, export, is_export
+from unireid.views.explorer.embeddings import EmbeddingCache, EmbeddingSpace, export
 from unireid.views.spaces import umap
 
 STATIC_PEOPLE = 40  # Without a widget nobody can zoom in, and a whole gallery would take minutes.
@@ -20,12 +20,19 @@ class Explorer:
     """Displayed, it is the widget, if there is someone to use one."""
 
     def __init__(
-        self, cache: EmbeddingCache, names: Sequence[str], benchmark: Benchmark, source: str, live: bool
+        self,
+        cache: EmbeddingCache,
+        names: Sequence[str],
+        benchmark: Benchmark,
+        source: str,
+        live: bool,
+        shows_figure: bool = False,
     ) -> None:
         self._cache = cache
         self._names = names
         self._benchmark = benchmark
         self._controls = None
+        self._shows_figure = shows_figure  # where no widget can be used; a study shows and saves its own
         self.caption = (
             f"Test people of {benchmark.name}, a few in colour. In JupyterLab, a widget stands here."
         )
@@ -41,16 +48,18 @@ class Explorer:
 
     def export(self, file: str | Path) -> None:
         """Write every point of the benchmark, for each model shown, as Parquet."""
-        file = Path(file).expanduser()
-        require_own(file, is_export)
-        export(self._spaces(), file)
+        export(self._spaces(), Path(file).expanduser())
 
     def figure(self) -> Figure:
         """What stands in for the widget: a UMAP of a sample of the people."""
-        whole = self._benchmark
-        people = whole.query["person"].drop_duplicates().sample(frac=1, random_state=0)[:STATIC_PEOPLE]
-        query, gallery = (rows[rows["person"].isin(people)] for rows in (whole.query, whole.gallery))
-        spaces = self._cache.spaces(self._names, [replace(whole, query=query, gallery=gallery)])
+        shown = self._benchmark
+        people = shown.query["person"].drop_duplicates().sample(frac=1, random_state=0)
+        if len(people) > STATIC_PEOPLE:
+            query, gallery = (
+                rows[rows["person"].isin(people[:STATIC_PEOPLE])] for rows in (shown.query, shown.gallery)
+            )
+            shown = replace(shown, query=gallery if shown.query is shown.gallery else query, gallery=gallery)
+        spaces = self._cache.spaces(self._names, [shown])
         tables = [space.table.assign(faithfulness=space.faithfulness) for space in spaces]
         return umap(pd.concat(tables, ignore_index=True).replace({"modality": {"picture": "image"}}))
 
@@ -60,3 +69,7 @@ class Explorer:
     def _ipython_display_(self) -> None:
         if self._controls:
             display(self._controls)
+        elif self._shows_figure:
+            png = BytesIO()
+            self.figure().savefig(png)
+            display(Image(png.getvalue()))

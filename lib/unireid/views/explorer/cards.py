@@ -12,9 +12,10 @@ from PIL import Image
 
 from unireid.data.images import read_image, read_images
 from unireid.models.model import ReidModel, evaluating
-from unireid.search import SIMULATED
+from unireid.search.index import SIMULATED
 from unireid.utils.errors import UserError
-from unireid.views.explorer.embeddings import EmbeddingSpace, Points, Query, Ranking, unicode
+from unireid.utils.points import unicode
+from unireid.views.explorer.embeddings import EmbeddingSpace, Points, Query, Ranking
 
 SIZE = (128, 64)
 SHEET = 60  # points that a contact sheet shows
@@ -78,7 +79,8 @@ def _strip(space: EmbeddingSpace, query: Query, ranking: Ranking, notes: list[An
     asked: Any = query
     if isinstance(query, int):
         asked = table["caption" if ranking.task == "t2i" else "path"][query]
-        details["ap"] = space.ap[query]
+        if ranking.is_match is not None:
+            details["ap"] = space.ap[query]
     elif isinstance(query, bytes):
         asked = BytesIO(query)
         if model.spec.simulated:

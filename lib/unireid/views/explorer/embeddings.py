@@ -9,31 +9,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
-from pyarrow import parquet
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
-from unireid.data.attributes import attributes
 from unireid.data.benchmarks import Benchmark
-from unireid.data.catalog import Catalog
 from unireid.data.images import read_image
+from unireid.data.loader import read_ahead
 from unireid.models.model import ReidModel, Task
 from unireid.models.storage import model_digest
-from unireid.search import embed_description
+from unireid.search.index import embed_description
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError
-from unireid.utils.files import FORMATS, atomic_write
+from unireid.utils.files import atomic_write
+from unireid.utils.points import unicode, write_points
 from unireid.views.layout import LANDING, landing, lay_out
 
 CODE = source_digest(
     "views/explorer/embeddings.py",
     "views/layout.py",
     "models/*.py",
+    "utils/kernels.py",
     "data/images.py",
     "data/benchmarks.py",
     "metrics.py",
@@ -41,17 +40,18 @@ CODE = source_digest(
 COLUMNS = ["data set", "modality", "role", "person", "camera", "file", "path", "caption"]
 TOP = 10
 Query = int | str | bytes  # one of the points, a description, or the content of an image file
+Label = Callable[[Benchmark, pd.DataFrame], pd.DataFrame]  # blanks who is nobody, and adds any attributes
 
 
 class Points:
     """Each benchmark's gallery, and then its queries. The columns of `table` after COLUMNS are attributes."""
 
-    def __init__(self, benchmarks: Sequence[Benchmark], catalog: Catalog) -> None:
-        parts = [_table(benchmark, catalog) for benchmark in benchmarks]
+    def __init__(self, benchmarks: Sequence[Benchmark], label: Label) -> None:
+        parts = [_table(benchmark, label) for benchmark in benchmarks]
         self.benchmarks = benchmarks
         self.table = pd.concat(parts, ignore_index=True)
         self.is_caption = (self.table["modality"] == "caption").to_numpy()
-        self.person = pd.factorize(self.table["person"])[0]  # -1 for a distractor
+        self.person = pd.factorize(self.table["person"])[0]  # -1 for a distractor, or with no labels
         self._starts = np.cumsum([0, *map(len, parts)])
 
     def candidates(self, point: int) -> np.ndarray:
@@ -115,31 +115,39 @@ class EmbeddingSpace:
             raise UserError("This model was trained without captions, so it cannot place one.")
         cosines = (self.vectors[task] @ self.vectors[task][point]).numpy()
         person = self.points.person
-        is_match = (person == person[point]) & (person >= 0)
+        is_match = person == person[point]
         gallery = self.points.candidates(point)
+        found = _best(cosines, gallery, TOP)
+        if person[point] < 0:
+            return Ranking(task, found, cosines[found], self.xy[point])
         matches = cosines[gallery[is_match[gallery]]]
         others = cosines[gallery[~is_match[gallery]]]
         first = 1 + int((others >= matches.max()).sum()) if len(matches) else None
-        found = _best(cosines, gallery, TOP)
         return Ranking(task, found, cosines[found], self.xy[point], is_match[found], first)
 
 
+def image_vectors(model: ReidModel, paths: pd.Series) -> dict:
+    images = read_ahead(partial(read_image, size=model.spec.image.size), paths, model.device)
+    with tqdm(None, "embedding", len(paths), unit="image", mininterval=1, delay=5) as progress:
+        return model.embed_pixels(images, model.tasks, progress.update)
+
+
+@dataclass
 class EmbeddingCache:
     """Embeds and lays out each thing once. All in `folder` can be made again."""
 
-    def __init__(
-        self,
-        models: Mapping[str, Mapping[Task, Path]],
-        catalog: Catalog,
-        folder: Path,
-        load: Callable[[Path], ReidModel],
-    ) -> None:
-        """`models` gives, by name, the folder of the saved model for each task, and `load` opens one."""
-        self.models = models
-        self.catalog = catalog
-        self.folder = folder
-        self._load = lru_cache(4)(lambda model: (load(model), model_digest(model)))
-        self._points = lru_cache(2)(partial(Points, catalog=catalog))
+    models: Mapping[str, Mapping[Task, Any]]  # by name, the place of the model for each task
+    benchmarks: Sequence[Benchmark]  # that the widget offers
+    folder: Path
+    load: Callable[[Any], ReidModel]
+    label: Label
+    exports: Path  # the folder that the widget's button writes to
+    embed_images: Callable = image_vectors
+    scratch: Any = None  # a temporary folder, which lasts as long as this does
+
+    def __post_init__(self) -> None:
+        self._load = lru_cache(4)(lambda model: (self.load(model), model_digest(model)))
+        self._points = lru_cache(2)(partial(Points, label=self.label))
 
     def spaces(
         self, names: Sequence[str], benchmarks: Sequence[Benchmark], centred: bool = False
@@ -173,7 +181,8 @@ class EmbeddingCache:
             model, identity = self._load(folder)
             models[task] = model
             parts[task] = [
-                self._cached([identity, each.fingerprint], embed, model, each) for each in benchmarks
+                self._cached([identity, each.fingerprint], embed, model, each, self.embed_images)
+                for each in benchmarks
             ]
             if task in model.tasks:
                 vectors[task] = torch.cat([part[task] for part in parts[task]])
@@ -191,20 +200,20 @@ class EmbeddingCache:
         return tensors
 
 
-def embed(model: ReidModel, benchmark: Benchmark) -> dict[str, Tensor]:
+def embed(model: ReidModel, benchmark: Benchmark, embed_images: Callable) -> dict[str, Tensor]:
     """A row for each point under each task that the model serves, and under `ap` each query's AP, or NaN."""
-    gallery, query, task = benchmark.gallery, benchmark.query, benchmark.task
-    paths = pd.concat([gallery, query] if task == "i2i" else [gallery])["path"]
-    progress = tqdm(paths, f"embedding {benchmark.name}", unit="image", mininterval=1, delay=5)
-    vectors = model.embed_pixels((read_image(path, model.spec.image.size) for path in progress), model.tasks)
+    gallery = benchmark.gallery
+    query = _own_queries(benchmark)
+    task = benchmark.task
+    vectors = embed_images(model, pd.concat([gallery, query] if task == "i2i" else [gallery])["path"])
     if task == "t2i":  # Captions have no place in the photo space, and stand there as zeros.
         vectors = {name: np.pad(rows, ((0, len(query)), (0, 0))) for name, rows in vectors.items()}
         if model.text:
             vectors["t2i"][len(gallery) :] = model.embed_texts(query["caption"])
     ap = np.full(len(gallery) + len(query), np.nan)
     if task in vectors and benchmark.is_scorable:
-        gallery_rows, query_rows = np.split(vectors[task], [len(gallery)])
-        ap[len(gallery) :] = benchmark.evaluate(query_rows, gallery_rows).ap
+        queries = slice(-len(benchmark.query), None)
+        ap[queries] = benchmark.evaluate(vectors[task][queries], vectors[task][: len(gallery)]).ap
     return {name: torch.from_numpy(rows).float() for name, rows in [*vectors.items(), ("ap", ap)]}
 
 
@@ -218,42 +227,33 @@ def centre(rows: Tensor, is_caption: np.ndarray) -> Tensor:
 
 def export(spaces: Sequence[EmbeddingSpace], file: Path) -> None:
     """A Parquet file with a row for each model and each point that it places."""
-    tables = []
-    for space in {space.name: space for space in spaces}.values():
+
+    def part(space: EmbeddingSpace) -> tuple:
         table = space.table
-        rows = space.vectors[space.task].numpy()[table.index]
-        embeddings = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
-        table = table.assign(path=table["path"].map(unicode)).reset_index(names="point")
-        part = pa.Table.from_pandas(table, preserve_index=False)
-        tables.append(part.append_column("embedding", embeddings.cast(pa.large_list(pa.float32()))))
-    stamp = {"format": "points", "version": str(FORMATS["points"])}
-    with atomic_write(file, is_export) as draft, draft.open("wb") as opened:
-        parquet.write_table(pa.concat_tables(tables).replace_schema_metadata(stamp), opened)
+        return table.reset_index(names="point"), {"embedding": space.vectors[space.task].numpy()[table.index]}
+
+    write_points(map(part, {space.name: space for space in spaces}.values()), file)
 
 
-def is_export(file: Path) -> bool:
-    with file.open("rb") as opened:  # pyarrow refuses a name that is not Unicode.
-        return (parquet.read_schema(opened).metadata or {}).get(b"format") == b"points"
+def _own_queries(benchmark: Benchmark) -> pd.DataFrame:
+    """An image that is both a query and in the gallery is one point."""
+    return benchmark.query[:0] if benchmark.query is benchmark.gallery else benchmark.query
 
 
-def unicode(text: str) -> str:
-    """A path may hold bytes that are not Unicode, which neither Parquet nor a browser takes."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _table(benchmark: Benchmark, catalog: Catalog) -> pd.DataFrame:
+def _table(benchmark: Benchmark, label: Label) -> pd.DataFrame:
     modality = "caption" if benchmark.task == "t2i" else "picture"  # as exported files have it
     gallery = benchmark.gallery.assign(role="gallery", modality="picture", caption=None)
-    rows = pd.concat([gallery, benchmark.query.assign(role="query", modality=modality)], ignore_index=True)
-    source = rows["person"].str.replace("/.*", "", regex=True)  # the set that a person was borrowed from
+    query = _own_queries(benchmark).assign(role="query", modality=modality)
+    given = pd.concat([gallery, query], ignore_index=True)
+    rows = label(benchmark, given)
+    source = given["person"].str.replace("/.*", "", regex=True)  # the set that a person was borrowed from
     labels = {
         "data set": benchmark.name + ": " + source if source.nunique() > 1 else benchmark.name,
-        "person": rows["person"].mask(rows["identity"].isin(catalog.dataset(benchmark.name).distractors)),
         "camera": rows["camera"].astype("string").astype("str"),
         "caption": rows["caption"].astype("str"),
         "file": rows["file"].map(unicode),
     }
-    return rows.assign(**labels)[COLUMNS].join(attributes(catalog, benchmark.name, rows))
+    return rows.assign(**labels)[[*COLUMNS, *rows.columns.drop(given.columns)]]
 
 
 def _best(cosines: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:

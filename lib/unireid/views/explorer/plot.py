@@ -13,7 +13,7 @@ from unireid.data.simulation.people import COLOURS
 from unireid.views.explorer.embeddings import EmbeddingSpace
 from unireid.views.style import GREY
 
-HEIGHT = 240
+HEIGHT = 200
 SCALE = (-0.03, 1.03)
 AP = "query's AP"
 BUTTONS = ["pan_zoom", "lasso", "reset", "download"]

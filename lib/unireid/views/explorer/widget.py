@@ -27,6 +27,10 @@ class PhotoButton(anywidget.AnyWidget):
     """Sends a file in parts, since Jupyter closes the connection on a message of over 10 MiB."""
 
     _esm = """
+    // JupyterLab would take the arrow keys in a list for its own, and move to another cell.
+    document.addEventListener("focusin", (event) => {
+      event.target.closest(".unireid select")?.setAttribute("data-lm-suppress-shortcuts", "true");
+    });
     export default { render({ model, el }) {
       el.innerHTML = `<button class="jupyter-button widget-button">Photo</button>
                       <input type="file" accept="image/*" hidden>`;
@@ -68,8 +72,10 @@ class Controls(ui.VBox):
         self.cache = cache
         self.spaces = cache.spaces(names, [benchmark])
 
-        every = tuple(cache.catalog.benchmarks["test"])
-        sets = {f"{each.name} ({each.task.upper()})": (each,) for each in every} | {"all": every}
+        every = tuple(cache.benchmarks)
+        sets = {f"{each.name} ({each.task.upper()})": (each,) for each in every}
+        if len(every) > 1:
+            sets["all"] = every
         self.benchmarks = ui.Dropdown(options=sets, value=(benchmark,), description="Benchmark", layout=SHARE)
         self.colour = ui.Dropdown(description="Colour", layout=SHARE)
         self.centred = ui.Checkbox(description="Centre each modality", indent=False, layout=AUTO)
@@ -82,21 +88,23 @@ class Controls(ui.VBox):
         self.text = ui.Text(
             placeholder="Describe someone, and press Enter", continuous_update=False, layout=SHARE
         )
-        self.status = ui.HTML()
+        self.status = ui.HTML(layout=SHARE).add_class("status")
         self.results = ui.HTML()
         self.lists = [ui.Select(rows=6, layout=AUTO) for _ in TITLES[: 2 * len(names) - 1]]
 
         sides = zip(self.models, self.plots, self.notes, strict=True)
         listings = zip(map(ui.HTML, TITLES), self.lists, strict=False)
+        self.listings = ui.HBox([ui.VBox(listing, layout=SHARE) for listing in listings])
         # A query's results must fit on a laptop's screen together with the plots.
         rows = [
             ui.HBox([self.benchmarks, self.colour, self.centred, self.save]),
             ui.HBox([*(ui.VBox(side, layout=SHARE) for side in sides), self.card]),
             self.legend,
-            ui.HBox([self.text, PhotoButton(lambda content: self._do(self._ask_photo, content))]),
-            self.status,
+            ui.HBox(
+                [self.text, PhotoButton(lambda content: self._do(self._ask_photo, content)), self.status]
+            ),
             self.results,
-            ui.HBox([ui.VBox(listing, layout=SHARE) for listing in listings]),
+            self.listings,
             ui.HTML(cards.render("footer", source)),
         ]
         super().__init__(rows)
@@ -152,8 +160,12 @@ class Controls(ui.VBox):
         table = self.spaces[0].points.table
         chosen = self.colour.value
         known = table.drop(columns=["role", "file", "path", "caption"]).dropna(axis=1, how="all")
-        self.colour.options = [*known, AP]
-        self.colour.value = chosen if chosen in self.colour.options else "person"
+        has_scores = any(np.isfinite(space.ap).any() for space in self.spaces)
+        self.colour.options = [*known, AP] if has_scores else list(known)
+        self.colour.value = next(
+            name for name in (chosen, "person", "data set") if name in self.colour.options
+        )
+        self.listings.layout.display = None if has_scores else "none"
         self.centred.disabled = not (self.centred.value or table["caption"].count())
         for note, space in zip(self.notes, self.spaces, strict=True):
             note.value = cards.render("note", FAITHFULNESS.format(space.faithfulness))
@@ -213,7 +225,7 @@ class Controls(ui.VBox):
         self.card.value = "" if self.on_card is None else cards.hover(self.spaces, self.on_card)
 
     def _export(self) -> None:
-        file = self.cache.folder.with_name("points.parquet")
+        file = self.cache.exports / "points.parquet"
         number = 1
         while file.exists():
             number += 1
