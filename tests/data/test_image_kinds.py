@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.helpers import ROOT
 from unireid import UserError
 from unireid.data.images import is_one_image, read_image
 
@@ -77,11 +78,10 @@ def test_what_is_transparent_does_not_count(tmp_path, mode, suffix):
 
 
 def test_a_phone_photo_is_read_upright(tmp_path):
-    grey, turned = (255 * RAMP).astype(np.uint8), Image.Exif()
-    turned[0x0112] = 6
-    found = read_saved(np.rot90(grey), tmp_path / "a.HEIC", exif=turned.tobytes(), quality=95)
+    photo = ROOT / "tests/golden/turned_ramp.HEIC"  # RAMP on its side, with a tag that turns it back
+    found = read_image(photo, SIZE)
     assert np.abs(found - 255 * RAMP[..., None]).max() < 8
-    (tmp_path / "cut.heic").write_bytes((tmp_path / "a.HEIC").read_bytes()[:-40])
+    (tmp_path / "cut.heic").write_bytes(photo.read_bytes()[:-40])
     with pytest.raises(UserError, match=r"cut\.heic"):
         read_image(tmp_path / "cut.heic", SIZE)
 

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from unireid import UserError
+from tests.helpers import VIT, arm_of
+from unireid import UserError, load
+from unireid.models.storage import save
 from unireid.training import Rehearsal, Stage1Objective, Stage2Objective, custom
 
 
@@ -103,3 +105,31 @@ def test_a_library_outside_site_packages_is_not_taken_for_the_users_code(tmp_pat
             codes.add(custom(type("Mine", (Stage2Objective,), methods)).code)
         del sys.modules[name]
         assert len(codes) == count
+
+
+def test_merged_adapters_are_in_the_saved_model(shared_study, build, tmp_path):
+    peft = pytest.importorskip("peft")
+
+    class Lora(Stage2Objective):
+        def setup(self, catalog):
+            config = peft.LoraConfig(r=2, target_modules=["c_fc"], init_lora_weights=False)
+            self.model.text.trunk = peft.get_peft_model(self.model.text.trunk, config)
+
+        def merge_adapters(self, model):
+            model.text.trunk = model.text.trunk.merge_and_unload()
+
+    arm = shared_study.stage2(text=VIT)
+    objective = build(arm.but(objective=custom(Lora)))
+    save(objective.saved_model(), tmp_path / "model")
+    saved, adapted, plain = (
+        model.embed_texts("a coat") for model in (load(tmp_path / "model"), objective.model, build(arm).model)
+    )
+    assert saved == pytest.approx(adapted, abs=1e-5) and saved != pytest.approx(plain, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["retext", "frozen"])
+def test_both_stages_offer_what_the_manual_lists(shared_study, build, kind):
+    objective = build(arm_of(shared_study, kind))
+    [batch] = objective.load([(0, 0)])
+    assert objective.see(batch)[:, 0].shape == (len(batch["person"]), objective.model.image.dim)
+    assert objective.people == shared_study.data.training(objective.arm.datasets[:1])["person"].nunique()

@@ -289,7 +289,7 @@ def test_nobody_matches_a_distractor_and_markets_attributes_are_read(hostile_stu
         ["short", ""],
         ["long", "red"],
     ]
-    assert not shown.rank(0).is_match.any()
+    assert shown.rank(0).is_match is None
     file.write_text("cut")
     with pytest.raises(UserError, match="not Market-1501's attribute file"):
         attributes(hostile_study.data, "market1501", shown.points.table)

@@ -85,7 +85,8 @@ def _of_study(cache: RunCache) -> Iterator[SavedModel]:
             if finished.keys() >= set(model.runs):
                 named.update(model.runs)
                 yield model
-    starts = {finished[folder]["start"] for folder in named}  # They are steps on the way to a named model.
+    # A start is only a step on the way to a named model. It is offered if there is no other to compare with.
+    starts = {finished[folder]["start"] for folder in named if len(named) > 1}
     for folder, record in finished.items():
         if folder not in named and record["weights"] not in starts:
             arm = ARMS.validate_python(record["arm"])

@@ -1,8 +1,9 @@
-"""A run's curves as it trains: `history.csv` for tables, and event files for TensorBoard."""
+"""A run's curves as it trains: `history.csv` for tables, and event files if TensorBoard is installed."""
 
 import re
 import time
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ class Curves:
         self.before = before
         # A run that resumes keeps the name that it had.
         place = next((file.parent for file in folder.glob("*/events.out.tfevents.*")), folder / name)
-        place.mkdir(parents=True, exist_ok=True)
         self.events = place / f"events.out.tfevents.{time.time_ns()}"
 
     def start(self, done: int) -> None:
@@ -51,9 +51,12 @@ class Curves:
         self._send(step=step, summary={"value": values})
 
     def _send(self, **event: Any) -> None:
+        if not find_spec("tensorboard"):
+            return
         # Unlike SummaryWriter, these parts take any path, and keep no thread or file open.
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
+        self.events.parent.mkdir(parents=True, exist_ok=True)
         with self.events.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **event).SerializeToString())
