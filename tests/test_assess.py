@@ -158,3 +158,13 @@ def test_people_who_cannot_be_matched_are_not_said_to_be_absent(two_stage, tmp_p
     put_captions(tmp_path / "ICFG-PEDES", "ICFG-PEDES.json", records)
     finetune(two_stage.folder / "model", tmp_path / "RSTPReid", tmp_path / "tuned", steps=1)
     assert scored(tmp_path / "tuned", tmp_path / "ICFG-PEDES")["t2i"]["left_out"] is None
+
+
+def test_per_camera_stands_beside_the_plain_score(two_stage, shop, capsys):
+    command = ["evaluate", str(two_stage.folder / "model"), str(shop()), "--per-camera"]
+    assert main([*command, "--json"]) == 0
+    photo, text = json.loads(capsys.readouterr().out)
+    assert photo["per_camera"] and photo["plain"]["map"] != photo["map"] and not text["per_camera"]
+    assert main(command) == 0 and "I2I, per camera" in capsys.readouterr().out
+    shop("path", "identity")
+    assert main(command) == 1 and "camera of every image" in capsys.readouterr().err

@@ -120,3 +120,26 @@ def test_memory_grows_with_the_images_and_not_with_their_square():
         return most
 
     assert peak(1200) < 4 * peak(400)
+
+
+def biased_by_camera(people=40):
+    rng = np.random.default_rng(0)
+    ids, cameras = np.tile(np.arange(people), 3), np.repeat(["door", "hall", "yard"], people)
+    rows = rng.normal(size=(people, 32))[ids] + np.repeat(3 * rng.normal(size=(3, 32)), people, axis=0)
+    return rows, ids, cameras
+
+
+def test_standardising_per_camera_removes_a_cameras_bias():
+    rows, ids, cameras = biased_by_camera()
+    given = rows[:40], rows[40:], ids[:40], ids[40:], cameras[:40], cameras[40:]
+    by_hand = pd.DataFrame(rows / np.linalg.norm(rows, axis=1, keepdims=True)).groupby(cameras)
+    by_hand = by_hand.transform(lambda column: (column - column.mean()) / column.std()).to_numpy()
+    assert np.vstack(metrics.standardised(*given[:2], *given[4:])) == pytest.approx(by_hand, abs=1e-3)
+    assert evaluate(*given).map < 70 and evaluate(*given, per_camera=True).map > 99
+
+
+def test_standardising_needs_enough_images_in_every_camera():
+    rows, ids, cameras = biased_by_camera(people=19)
+    for given, message in (cameras, "Camera door has 19 images"), (None, "camera of every image"):
+        with pytest.raises(UserError, match=message):
+            evaluate(rows, rows, ids, ids, given, given, per_camera=True)

@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from unireid.data.audit import require_readable
@@ -18,6 +19,7 @@ from unireid.search.index import say_if_simulated
 from unireid.utils.errors import UserError
 
 SEEN = {"i2i": "by_encoder", "t2i": "seen"}  # A photo query passes through the image encoder alone.
+WAYS = {"per_camera": "per camera", "reranked": "re-ranked"}
 TITLES = ["Rank-1", "Rank-5", "Rank-10", "mAP", "mINP", "queries", "gallery"]
 
 
@@ -26,6 +28,7 @@ def assess(
     data: str | Path,
     *,
     rerank: bool = False,
+    per_camera: bool = False,
     people: str | None = None,
     device: str = "auto",
 ) -> pd.DataFrame:
@@ -61,18 +64,24 @@ def assess(
     for cause in causes:
         warnings.warn(cause, stacklevel=2)
 
+    for each in left_out:
+        if per_camera and each.task == "i2i":  # Its cameras are refused now, and not after the embedding.
+            each.evaluate(np.ones((len(each.query), 1)), np.ones((len(each.gallery), 1)), per_camera=True)
+
     rows = []
     for each, (query, gallery) in zip(left_out, embed(loaded, list(left_out), quiet=False), strict=True):
         is_photo = each.task == "i2i"
         reranked = rerank and is_photo  # A caption's neighbours are other captions, which say nothing new.
-        scores = each.evaluate(query, gallery, reranked)
+        standardised = per_camera and is_photo
+        scores = each.evaluate(query, gallery, reranked, standardised)
         min_score, true_matches = threshold(query, gallery, *each.labels)
         rows.append(
             {
                 "task": each.task,
                 **scores.metrics,
                 "reranked": reranked,
-                "plain": each.evaluate(query, gallery).metrics if reranked else None,
+                "per_camera": standardised,
+                "plain": each.evaluate(query, gallery).metrics if reranked or standardised else None,
                 "min_score": min_score,
                 "true_matches": true_matches,
                 "queries": len(query),
@@ -111,8 +120,9 @@ def as_text(rows: pd.DataFrame) -> str:
     for row in rows.to_dict("records"):
         task = row["task"].upper()
         table[task] = row | (row["plain"] or {})
-        if row["reranked"]:
-            table[f"{task}, re-ranked"] = row
+        ways = [words for key, words in WAYS.items() if row[key]]
+        if ways:
+            table[", ".join([task, *ways])] = row
         if row["left_out"] is None:
             note = f"{task}: It is not known whether the model was trained on any of these people."
         else:

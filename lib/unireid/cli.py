@@ -27,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
+            for category in DeprecationWarning, FutureWarning:  # They are for programmers.
+                warnings.simplefilter("ignore", category)
             warnings.showwarning = lambda message, *_, **__: _say(printable(str(message)))
             status = options.command(options)
         sys.stdout.flush()  # so that a closed pipe is met here
@@ -147,6 +149,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("model", type=Path, metavar="MODEL", help=SAVED_MODEL)
     evaluate.add_argument("data", type=Path, metavar="DATA", help=f"a public set's folder, {OWN_DATA}")
     evaluate.add_argument("--rerank", action="store_true", help="with k-reciprocal re-ranking")
+    evaluate.add_argument("--per-camera", action="store_true", help="standardise photos within each camera")
     evaluate.add_argument("--json", action="store_true")
     evaluate.set_defaults(command=_evaluate)
 
@@ -268,9 +271,8 @@ def _finetune(options: argparse.Namespace) -> int:
 def _evaluate(options: argparse.Namespace) -> int:
     from unireid.assess import as_text, assess
 
-    rows = assess(
-        options.model, options.data, rerank=options.rerank, people=options.people, device=options.device
-    )
+    how = {name: getattr(options, name) for name in ("rerank", "per_camera", "people", "device")}
+    rows = assess(options.model, options.data, **how)
     print(json.dumps(rows.to_dict("records"), indent=1) if options.json else as_text(rows))
     return 0
 

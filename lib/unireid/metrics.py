@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from unireid.reranking import Reranking, cosine_blocks
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, require
 from unireid.utils.precision import embedding
 
 METRICS = ("rank1", "rank5", "rank10", "map", "minp")
 STEPS = 10_000  # of a threshold, between the cosines 0 and 1
 ITSELF = 1 - 1e-4  # the least cosine of two embeddings of one image, in half precision too
+FEWEST_IN_A_CAMERA = 20
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
 
 
@@ -48,6 +49,7 @@ def evaluate(
     gallery_cameras: Any = None,
     rerank: bool = False,
     *,
+    per_camera: bool = False,
     chunk: int = 512,
 ) -> Scores:
     """Rank the gallery by cosine for each query, `chunk` queries at a time.
@@ -56,7 +58,10 @@ def evaluate(
     Where a camera is unknown, so is an item with the query's very embedding, which is the query itself.
     A query left without a match is skipped and counted. Ties go against the match.
     `rerank` ranks by k-reciprocal re-ranking instead, which also looks at the other queries.
+    `per_camera` first has the embeddings of photos `standardised`.
     """
+    if per_camera:
+        query, gallery = standardised(query, gallery, query_cameras, gallery_cameras)
     labels = query_ids, gallery_ids, query_cameras, gallery_cameras
     by_query = []
     for similarity, matches, own in _compared(query, gallery, *labels, chunk=chunk, rerank=rerank):
@@ -74,6 +79,33 @@ def evaluate(
         )
     means: Any = (100 * float(each[scored].mean()) for each in (first <= 1, first <= 5, first <= 10, ap, inp))
     return Scores(*means, skipped=int(sum(~scored)), ap=100 * ap)  # type: ignore[misc]
+
+
+def standardised(query: Any, gallery: Any, query_cameras: Any, gallery_cameras: Any) -> tuple[Tensor, ...]:
+    """Each dimension less its mean, and over its deviation, among the queries and gallery of one camera.
+
+    That removes what a camera adds to all of its images, and needs no identities (Song, Park and Lee, 2025).
+    """
+    query, gallery = _comparable(query, gallery)
+    sizes = len(query), len(gallery)
+    lacking = "Standardising per camera needs the camera of every image."
+    require(query_cameras is not None and gallery_cameras is not None, lacking)
+    sides = _codes(query_cameras, gallery_cameras, sizes, "cameras")
+    cameras = np.concatenate(sides)
+    require(cameras.min() >= 0, lacking)
+    names = [*_as_array(query_cameras), *_as_array(gallery_cameras)]
+    rows = torch.cat([query, gallery])
+    for camera in range(cameras.max() + 1):
+        own = np.flatnonzero(cameras == camera)
+        count = max(np.count_nonzero(side == camera) for side in sides)  # An image may be on both sides.
+        require(
+            count >= FEWEST_IN_A_CAMERA,
+            f"Camera {names[own[0]]} has {count} images, too few to standardise by: its mean would be those "
+            f"people's own. Give {FEWEST_IN_A_CAMERA} or more, or leave that camera out.",
+        )
+        deviation, mean = torch.std_mean(rows[own], dim=0)
+        rows[own] = (rows[own] - mean) / (deviation + 1e-6)
+    return rows.split(sizes)
 
 
 def threshold(*arguments: Any) -> tuple[float, float]:
@@ -103,10 +135,7 @@ def _compared(
     rerank: bool = False,
 ) -> Iterator[tuple[Tensor, Rows, Rows]]:
     """For each block of queries: its similarities, the rows that match each, and all rows of its person."""
-    gallery = _unit_rows(gallery, "gallery")
-    query = _unit_rows(query, "query").to(gallery)
-    if query.shape[1] != gallery.shape[1]:
-        raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
+    query, gallery = _comparable(query, gallery)
     sizes = len(query), len(gallery)
     query_ids, gallery_ids = _codes(query_ids, gallery_ids, sizes, "ids")
     if min(query_ids) < 0:
@@ -163,6 +192,18 @@ def _ranks_on_device(block: Tensor, matches: Rows, own: Rows) -> Iterable[np.nda
     return [counts[place] + place + 1 for counts, place in zip(above.numpy(force=True), places, strict=True)]
 
 
+def _comparable(query: Any, gallery: Any) -> tuple[Tensor, Tensor]:
+    gallery = _unit_rows(gallery, "gallery")
+    query = _unit_rows(query, "query").to(gallery)
+    if query.shape[1] != gallery.shape[1]:
+        raise UserError(f"Queries have {query.shape[1]} dimensions and the gallery has {gallery.shape[1]}.")
+    return query, gallery
+
+
+def _as_array(labels: Any) -> np.ndarray:
+    return np.asarray(labels.cpu() if torch.is_tensor(labels) else labels)
+
+
 def _unit_rows(embeddings: Any, name: str) -> Tensor:
     if not torch.is_tensor(embeddings):
         embeddings = torch.from_numpy(np.require(embeddings, requirements=["C", "W"]))
@@ -178,7 +219,7 @@ def _unit_rows(embeddings: Any, name: str) -> Tensor:
 
 def _codes(query: Any, gallery: Any, sizes: tuple, name: str) -> list[np.ndarray]:
     """Labels of any kind as integers that both sides share. A missing one is -1."""
-    sides = [np.asarray(side.cpu() if torch.is_tensor(side) else side) for side in (query, gallery)]
+    sides = [_as_array(query), _as_array(gallery)]
     if [side.shape for side in sides] != [(size,) for size in sizes]:
         raise UserError(f"Expected {name} for {sizes[0]} queries and {sizes[1]} gallery items, one each.")
     codes, _ = pd.factorize(np.concatenate(sides))

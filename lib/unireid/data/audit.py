@@ -202,7 +202,7 @@ def _lines(entry: dict) -> Iterable[str | None]:
         return
     yield LAYOUT.format_map(entry["layout"])
     splits = list(entry["official"] | entry["counts"])
-    cells = pd.DataFrame(entry["counts"], columns=splits).T.fillna(0).map("{:,.0f}".format)
+    cells = pd.DataFrame(entry["counts"], columns=splits, dtype=float).T.fillna(0).map("{:,.0f}".format)
     for split, official in entry["official"].items():
         for kind, count in official.items():
             cells.loc[split, kind] += f" (official {count:,})"

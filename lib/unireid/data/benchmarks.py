@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from unireid.metrics import Scores, evaluate
+from unireid.metrics import Scores, evaluate, standardised
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
 
@@ -52,7 +52,13 @@ class Benchmark:
         columns = ["identity", "viewpoint"] if self.task == "i2i" else ["identity"]
         return [side[column] for column in columns for side in (self.query, self.gallery)]
 
-    def evaluate(self, query_rows: Any, gallery_rows: Any, rerank: bool = False) -> Scores:
+    def evaluate(
+        self, query_rows: Any, gallery_rows: Any, rerank: bool = False, per_camera: bool = False
+    ) -> Scores:
+        if per_camera:
+            query_rows, gallery_rows = standardised(
+                query_rows, gallery_rows, self.query["camera"], self.gallery["camera"]
+            )
         return evaluate(query_rows, gallery_rows, *self.labels, rerank=rerank)  # type: ignore[misc]
 
     def ignored(self, query: pd.DataFrame) -> np.ndarray:

@@ -9,10 +9,11 @@ from uuid import uuid4
 import pandas as pd
 import pyarrow as pa
 from filelock import FileLock
+from pandas.api.types import pandas_dtype
 from pyarrow import parquet
 
 from unireid.data.reading import Reading
-from unireid.data.table import CAPTIONS, states
+from unireid.data.table import CAPTIONS, TEXT, states
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.files import atomic_write
 
@@ -56,7 +57,11 @@ def _save(reading: Reading, file: Path) -> None:
 def _load(file: Path) -> Reading:
     with file.open("rb") as content:
         stored = parquet.read_table(content)
-    types = {pa.int64(): pd.Int64Dtype(), stored["captions"].type: CAPTIONS}
+    types = {
+        pa.int64(): pd.Int64Dtype(),
+        pa.large_string(): pandas_dtype(TEXT),
+        stored["captions"].type: CAPTIONS,
+    }
     table = stored.to_pandas(types_mapper=types.get).astype({"state": "int64"})
     if table["path"].dtype == object:
         table["path"] = pd.Series(map(os.fsdecode, table["path"]), dtype=object)

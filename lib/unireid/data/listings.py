@@ -14,6 +14,7 @@ from typing import Any
 
 from unireid.data.manifests import child
 from unireid.data.reading import SPLIT_NAMES, SPLITS, Reading, Row, label
+from unireid.data.table import TEXT
 from unireid.utils.errors import CAPTION_LETTERS, UserError, require_caption, require_size
 
 COLUMNS = ["path", "identity", "camera", "split", "caption"]
@@ -40,7 +41,7 @@ def read_listing(file: Path, reading: Reading) -> Reading:
     kind, part = ("JSON", "key") if _is_json(file) else ("CSV", "column")
     return reading.fill(
         rows_in(file, reading),
-        camera_type="str",
+        camera_type=TEXT,
         name=f"the {kind} file {file.name}",
         people="the key id or identity" if _is_json(file) else "the column identity",
         cameras=f"the {part} camera",

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from unireid.data.manifests import traced
 from unireid.data.readers import read
 from unireid.data.reading import Reading, folded, label
-from unireid.data.table import TESTED, has_captions
+from unireid.data.table import TESTED, TEXT, has_captions
 from unireid.utils.errors import UserError
 from unireid.utils.settings import Settings, Share
 
@@ -44,7 +44,7 @@ class OwnSet(Settings):
         reading = read(self.path)
         table = reading.table
         identity = table["identity"]
-        table["camera"] = table["camera"].astype("string").astype("str")
+        table["camera"] = table["camera"].astype("string").astype(TEXT)
         has_split = table["split"].notna().any()
         if identity.nunique() < 2 and not reading.faults:
             raise UserError(
@@ -54,7 +54,7 @@ class OwnSet(Settings):
             table["person"] = f"{self.people or name}/" + identity
             table["alias"] = aliases(table, self.people or ANYONE)
             if not self.people:
-                table["alias"] = table["path"].map(traced).astype("str").fillna(table["alias"])
+                table["alias"] = table["path"].map(traced).astype(TEXT).fillna(table["alias"])
         table["is_drawn"] = is_benchmark and not has_split
         if not has_split:
             table["split"] = identity.map(self.drawn(identity)) if is_benchmark else "train"
@@ -75,7 +75,7 @@ class OwnSet(Settings):
 def aliases(table: pd.DataFrame, people: str) -> pd.Series:
     """However an identity is spelt: a spreadsheet turns 007 into 7. Within one split, those are two."""
     identity = table["identity"]
-    plain = identity.map(lambda who: re.sub(PADDING, "", folded(label(who)))).astype("str")
+    plain = identity.map(lambda who: re.sub(PADDING, "", folded(label(who)))).astype(TEXT)
     is_meant = identity.groupby([plain, table["split"]], dropna=False).transform("nunique") > 1
     return f"{people}/" + plain.mask(is_meant, identity)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from unireid.data.images import file_state
-from unireid.data.table import CAPTIONS, compact, inspected, states, where
+from unireid.data.table import CAPTIONS, TEXT, compact, inspected, states, where
 from unireid.utils.errors import UserError, printable
 
 SPLITS = ("train", "val", "test", "query", "gallery")
@@ -97,7 +97,7 @@ class Reading:
 
     def fill(self, rows: Iterable[Row], camera_type: str = "Int64", **layout: str) -> Self:
         """Makes the table, under the rules that every layout shares."""
-        types = dict.fromkeys(Row._fields, "str") | {"captions": CAPTIONS}
+        types = dict.fromkeys(Row._fields, TEXT) | {"captions": CAPTIONS}
         table = compact(rows, types).astype({"camera": camera_type})
         if (table["split"] == "query").any():  # It is searched for among the test images.
             table["split"] = table["split"].replace("test", "gallery")

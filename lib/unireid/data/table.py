@@ -16,6 +16,8 @@ from unireid.data.copies import LOOK, image_numbers, look_of
 from unireid.data.images import file_state, read_image
 from unireid.utils.errors import UserError
 
+# Millions of paths fit in little memory, and a missing value is NaN. pandas 2.2 has another name for it.
+TEXT = "str" if pd.__version__ >= "3" else "string[pyarrow_numpy]"
 CAPTIONS = pd.ArrowDtype(pa.list_(pa.large_string()))
 TESTED = ["test", "query", "gallery"]  # splits
 CHUNK = 100_000  # rows that are Python objects at one time
@@ -30,7 +32,7 @@ def compact(rows: Iterable[tuple], types: dict) -> pd.DataFrame:
     while chunk := list(islice(stream, CHUNK)):
         columns = map(_column, zip(*chunk, strict=True), types.values())
         chunks.append(pd.concat(columns, axis=1, keys=types))
-    return pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=list(types), dtype="str")
+    return pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=list(types), dtype=TEXT)
 
 
 def _column(cells: tuple, kind: str) -> pd.Series:
@@ -45,13 +47,17 @@ def as_unicode(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def where(table: pd.DataFrame, wanted: pd.Series) -> pd.DataFrame:
+def where(table: pd.DataFrame, wanted: pd.Series | np.ndarray) -> pd.DataFrame:
     """Spares a copy if every row is wanted."""
     return table if wanted.all() else table[wanted]
 
 
 def has_captions(table: pd.DataFrame) -> bool:
-    return table["captions"].list.len().any()
+    return caption_counts(table).any()
+
+
+def caption_counts(table: pd.DataFrame) -> np.ndarray:
+    return table["captions"].list.len().to_numpy("int64")
 
 
 def fingerprint(table: pd.DataFrame) -> str:
@@ -68,7 +74,7 @@ def inspected(table: pd.DataFrame, root: Path, known: pd.DataFrame | None) -> pd
     prefix = f"{root}{os.sep}"
     files = ((as_unicode(path.removeprefix(prefix)).replace(os.sep, "/"),) for path in table["path"])
     table = table.reset_index(drop=True)
-    table["file"] = compact(files, {"file": "str"})
+    table["file"] = compact(files, {"file": TEXT})
     table["state"] = states(table)
 
     hashes = np.zeros((len(table), len(HASHES)), np.uint64)

@@ -18,7 +18,7 @@ from unireid.data.catalog import Catalog
 from unireid.data.copies import linked, links_of
 from unireid.data.manifests import manifests
 from unireid.data.own import ANYONE, aliases
-from unireid.data.table import HASHES
+from unireid.data.table import HASHES, TEXT
 from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write, read_csv
 
@@ -114,7 +114,7 @@ def _person_in(name: str, path: str) -> str | None:
 
 def _table(rows: pd.DataFrame | list[dict]) -> pd.DataFrame:
     """With the columns that an earlier format lacks."""
-    table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[:5], "str"))
+    table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[:5], TEXT))
     for flag in ("seen", "by_encoder"):
         table[flag] = np.where(table[flag].isna(), table["split"] == "train", table[flag]).astype(bool)
     table[HASHES] = table[HASHES].fillna(0).astype("uint64")

@@ -55,7 +55,7 @@ def train_ahead(
 
     What fails in them, and everything if there is only one process, is left for the caller to train.
     """
-    if processes == 1:
+    if processes == 1 or not jobs:
         return
     parameters = pickle.dumps(runs.workspace.parameters)
     starts = {job: runs[job.arm].start for job in jobs}  # of the jobs that are still to be handed out

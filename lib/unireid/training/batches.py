@@ -15,7 +15,7 @@ from unireid.data.augment import ImageAugmentation, draw
 from unireid.data.images import as_batch, images_of
 from unireid.data.loader import Batch, Decoded, Shared
 from unireid.data.sampling import PersonSampler
-from unireid.data.table import MANY, where
+from unireid.data.table import MANY, caption_counts, where
 from unireid.models.tokenizer import Tokenizer
 from unireid.training.arms import Stage1, Stage2
 from unireid.utils.distributed import Shard, world_size
@@ -76,7 +76,7 @@ class Stage1Batches(Shared):
         if tokenizer:
             self.captions = _tokenized(side["captions"].list.flatten(), tokenizer)
             self.vocabulary = tokenizer.vocabulary
-            self.first_caption = np.cumsum(np.append(0, _caption_counts(side)))
+            self.first_caption = np.cumsum(np.append(0, caption_counts(side)))
 
     def __len__(self) -> int:
         return self.arm.steps
@@ -126,7 +126,7 @@ class PairBatches(Shared):
             f"Stage 2 needs captions of at least two people, and {arm.target} has fewer.",
         )
         captions = table["captions"].list.flatten()
-        rows = np.arange(len(table)).repeat(_caption_counts(table))
+        rows = np.arange(len(table)).repeat(caption_counts(table))
         if arm.pairs and arm.pairs < len(rows):
             kept = np.sort(rng_for(arm.seed, SAMPLE).choice(len(rows), arm.pairs, replace=False))
             captions = captions.iloc[kept]
@@ -175,16 +175,12 @@ def steps_per_epoch(arm: Stage2, pairs: int) -> int:
 
 
 def with_captions(table: pd.DataFrame) -> pd.DataFrame:
-    return where(table, table["captions"].list.len() > 0)
+    return where(table, caption_counts(table) > 0)
 
 
 def in_batches(rows: np.ndarray) -> list:
     """For a pass that only embeds. They are of nearly equal sizes, so that none is a lone image."""
     return np.array_split(rows, math.ceil(len(rows) / (PASS_BATCH * world_size())))
-
-
-def _caption_counts(table: pd.DataFrame) -> np.ndarray:
-    return table["captions"].list.len().to_numpy("int64")
 
 
 def _tokenized(texts: pd.Series, tokenizer: Tokenizer) -> Decoded:

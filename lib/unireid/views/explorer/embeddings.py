@@ -19,6 +19,7 @@ from tqdm import tqdm
 from unireid.data.benchmarks import Benchmark
 from unireid.data.images import read_image
 from unireid.data.loader import read_ahead
+from unireid.data.table import TEXT
 from unireid.models.model import ReidModel, Task
 from unireid.models.storage import model_digest
 from unireid.search.index import embed_description
@@ -242,15 +243,15 @@ def _own_queries(benchmark: Benchmark) -> pd.DataFrame:
 
 def _table(benchmark: Benchmark, label: Label) -> pd.DataFrame:
     modality = "caption" if benchmark.task == "t2i" else "picture"  # as exported files have it
-    gallery = benchmark.gallery.assign(role="gallery", modality="picture", caption=None)
+    gallery = benchmark.gallery.assign(role="gallery", modality="picture", caption="")
     query = _own_queries(benchmark).assign(role="query", modality=modality)
-    given = pd.concat([gallery, query], ignore_index=True)
+    given = pd.concat([gallery, query] if len(query) else [gallery], ignore_index=True)
     rows = label(benchmark, given)
     source = given["person"].str.replace("/.*", "", regex=True)  # the set that a person was borrowed from
     labels = {
         "data set": benchmark.name + ": " + source if source.nunique() > 1 else benchmark.name,
-        "camera": rows["camera"].astype("string").astype("str"),
-        "caption": rows["caption"].astype("str"),
+        "camera": rows["camera"].astype("string").astype(TEXT),
+        "caption": rows["caption"].astype(TEXT).mask(rows["modality"] != "caption"),
         "file": rows["file"].map(unicode),
     }
     return rows.assign(**labels)[[*COLUMNS, *rows.columns.drop(given.columns)]]
