@@ -140,6 +140,6 @@ def test_standardising_per_camera_removes_a_cameras_bias():
 
 def test_standardising_needs_enough_images_in_every_camera():
     rows, ids, cameras = biased_by_camera(people=19)
-    for given, message in (cameras, "Camera door has 19 images"), (None, "camera of every image"):
+    for known, message in (cameras, "Camera door has 19 images"), (None, "camera of every image"):
         with pytest.raises(UserError, match=message):
-            evaluate(rows, rows, ids, ids, given, given, per_camera=True)
+            evaluate(rows, rows, ids, ids, known, known, per_camera=True)

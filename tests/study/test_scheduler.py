@@ -6,6 +6,7 @@ import threading
 import joblib
 import psutil
 import pytest
+import torch
 
 from tests.helpers import plan_of, run_study
 from tests.processes import FORKED, forks, started
@@ -76,3 +77,16 @@ def test_a_run_whose_start_has_failed_is_not_put_off(open_study, monkeypatch):
     monkeypatch.setattr(scheduler, "_pool", lambda *_: in_turn)
     list(scheduler.train_ahead(study.runs, jobs, "test", 2))
     assert begun == jobs
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(2, (2, 1)), (4, (1, 4))])
+def test_each_gpu_gets_a_run_of_its_own_if_there_are_runs_enough(open_study, monkeypatch, gpus, expected):
+    study = open_study(overrides={"every_gpu": True})
+    jobs = plan_of(study, {"ours": study.stage2(study.stage1()), "rde": study.stage2(frozen=False)}).jobs
+    monkeypatch.setattr(study.workspace, "device", torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert len(jobs) == 3 and scheduler.processes_for(study.runs, jobs) == expected
+
+
+def test_no_two_workers_take_one_gpu(tmp_path):
+    assert [scheduler._own_number(tmp_path) for _ in range(3)] == [0, 1, 2]

@@ -71,7 +71,7 @@ def test_fp16_scales_its_gradients_and_resumes_with_its_scale(shared_study, buil
 def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward(
     shared_study, build, monkeypatch
 ):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
     as_on_a_gpu = lambda _, precision: training_dtype(torch.device("cuda"), precision)  # noqa: E731
     for module in ("unireid.training", "unireid.training.objective"):
         monkeypatch.setattr(f"{module}.training_dtype", as_on_a_gpu)
@@ -83,6 +83,7 @@ def test_a_gpu_without_bf16_takes_fp16_unless_the_objective_has_its_own_backward
 
 def test_the_gpu_that_was_chosen_is_asked_about_bf16(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(7, 5), (8, 0)][device.index])
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: including_emulation)
     found = [training_dtype(torch.device("cuda", index), "auto") for index in (0, 1)]
     assert found == [torch.float16, torch.bfloat16]
 
@@ -96,6 +97,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_with_the_cause(monkeypatch, cause)
 
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: "driver" not in cause)
     monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
     with pytest.warns(UserWarning, match=cause):

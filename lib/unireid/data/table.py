@@ -53,7 +53,7 @@ def where(table: pd.DataFrame, wanted: pd.Series | np.ndarray) -> pd.DataFrame:
 
 
 def has_captions(table: pd.DataFrame) -> bool:
-    return caption_counts(table).any()
+    return bool(caption_counts(table).any())
 
 
 def caption_counts(table: pd.DataFrame) -> np.ndarray:

@@ -83,7 +83,9 @@ class QuickImageTower(LastBlocks, ImageTower):
         states = self._cached(cache, lambda some: early(self.normalised(some)), pixels)
         if not (self.training and self.token_dropout):
             return states
-        kept = self._kept(*states.shape[:2], self.token_dropout, keep_first=True)  # It may be a class token.
+        kept = self._kept(
+            states.shape[0], states.shape[1], self.token_dropout, keep_first=True
+        )  # It may be a class token.
         return states.take_along_dim(kept[..., None], 1)
 
     def _kept(self, images: int, tokens: int, dropout: float, keep_first: bool = False) -> Tensor:

@@ -14,7 +14,7 @@ from unireid.utils.files import atomic_write, discard_drafts, flush, read_json, 
 from unireid.utils.settings import Settings
 
 ANY_ID = "[0-9a-f]" * 32
-Vectors = dict[str, np.ndarray]  # by task, a row for each image
+Vectors = dict[Any, np.ndarray]  # by task, a row for each image
 Part = tuple[list[str], Vectors]  # with the digest of each image's file
 
 

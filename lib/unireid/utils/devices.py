@@ -34,8 +34,8 @@ def _gpu_fault() -> str:
     """Why torch cannot use a GPU, if it cannot."""
     try:
         major, minor = torch.cuda.get_device_capability()
-    except (AssertionError, RuntimeError) as error:  # no CUDA in this torch, no driver, or too old a one
-        return str(error)
+    except Exception as error:  # no CUDA in this torch, no driver, or too old a one
+        return "" if torch.cuda.is_available() else str(error)
     built_for = re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))
     if built_for and 10 * major + minor < min(map(int, built_for)):
         return (

@@ -41,10 +41,10 @@ def linear_gelu(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return functional.gelu(functional.linear(input, weight, bias), approximate="tanh")
 
 
-def _linear_gelu(*parts: Tensor) -> Tensor:
-    if _needs_gradient(*parts) or not (_is_bf16() or _is_fp32(parts[0])):
-        return functional.gelu(_linear(*parts), approximate="tanh")
-    return _fused(*parts, "gelu", "tanh")
+def _linear_gelu(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if _needs_gradient(input, weight, bias) or not (_is_bf16() or _is_fp32(input)):
+        return functional.gelu(_linear(input, weight, bias), approximate="tanh")
+    return _fused(input, weight, bias, "gelu", "tanh")
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -20,8 +20,10 @@ def is_large(weights: Iterable[torch.Tensor]) -> bool:
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32, so only native support counts."""
-    if device.type == "cuda":
+    if device.type == "cuda" and device.index:
         return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type == "cuda":  # This asks only the GPU that is in use.
+        return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -73,7 +73,7 @@ class Controls(ui.VBox):
         self.spaces = cache.spaces(names, [benchmark])
 
         every = tuple(cache.benchmarks)
-        sets = {f"{each.name} ({each.task.upper()})": (each,) for each in every}
+        sets: dict[str, tuple] = {f"{each.name} ({each.task.upper()})": (each,) for each in every}
         if len(every) > 1:
             sets["all"] = every
         self.benchmarks = ui.Dropdown(options=sets, value=(benchmark,), description="Benchmark", layout=SHARE)
