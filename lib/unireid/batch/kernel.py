@@ -9,10 +9,10 @@ import os
 import shutil
 import sys
 import threading
+from importlib import import_module
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import matplotlib
 import nbformat
@@ -26,11 +26,21 @@ from nbclient.exceptions import DeadKernelError
 from threadpoolctl import threadpool_limits
 
 from unireid.study.parameters import NOTEBOOK_FILE, Parameters
+from unireid.utils.devices import temporarily
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory
 
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 # UMAP starts threads when it is imported, and could then not be forked.
-PROCESSES.set_forkserver_preload([__name__, "unireid.study", "seaborn", "sklearn.manifold", "torch._dynamo"])
+PROCESSES.set_forkserver_preload(
+    [__name__, "unireid.study", "seaborn", "sklearn.manifold", "torch._dynamo", "numba"]
+)
+_STARTING = threading.Lock()
+
+
+def start_importing() -> None:
+    """So that the first kernel need not wait for it."""
+    if sys.platform == "linux":
+        import_module("multiprocessing.forkserver").ensure_running()
 
 
 def execute(
@@ -86,7 +96,8 @@ class _Provisioner(LocalProvisioner):
     async def launch_kernel(self, cmd: list[str], **options: Any) -> Any:
         self.process = _Process(target=_serve, args=(cmd[0], options["env"]))
         # A new process imports the main module again, which may be a script with no guard.
-        with patch.dict(sys.modules, __main__=ModuleType("__main__")):
+        main = sys.modules["__main__"]
+        with _STARTING, temporarily([(main, "__spec__", ModuleSpec("__main__", None))]):
             self.process.start()
         return self.connection_info
 

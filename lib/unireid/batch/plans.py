@@ -1,10 +1,12 @@
 """What the notebooks would train and judge. Each is executed as far as its first call that would train."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import joblib
 import pandas as pd
 
 from unireid.batch.kernel import execute
@@ -16,6 +18,7 @@ from unireid.study.scheduler import side_by_side
 from unireid.study.statistics import Claim
 from unireid.utils.errors import UserError
 
+AT_ONCE = 4  # kernels
 NO_PHOTOS = "the profile has no benchmark for photo queries."
 
 
@@ -37,12 +40,19 @@ class NotebookPlans:
         self.fates: dict[tuple[str, str], str] = {}  # of the paper's claims, by id and task
         self.failures: list[str] = []
         self.left_out: dict[Path, str] = {}  # those that the profile's data cannot serve, with the reason
-        for notebook in notebooks:
-            try:
-                self._add(notebook, *asked_by(notebook, runs.workspace.parameters))
-            except UserError as error:  # Whatever one does wrong, the others should still run.
-                self.failures.append(str(error))
-                self._add(notebook, {}, [])
+        pool = ThreadPoolExecutor(min(joblib.cpu_count(), AT_ONCE))
+        asked = {
+            notebook: pool.submit(asked_by, notebook, runs.workspace.parameters) for notebook in notebooks
+        }
+        try:
+            for notebook in notebooks:
+                try:
+                    self._add(notebook, *asked[notebook].result())
+                except UserError as error:  # Whatever one does wrong, the others should still run.
+                    self.failures.append(str(error))
+                    self._add(notebook, {}, [])
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _add(self, notebook: Path, arms: Arms, claims: list[Claim]) -> None:
         plan = Plan(self.runs, arms, {job.arm for job in self.needed})

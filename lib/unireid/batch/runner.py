@@ -16,7 +16,7 @@ from unittest.mock import patch
 import nbformat
 import torch
 
-from unireid.batch.kernel import execute
+from unireid.batch.kernel import execute, start_importing
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
 from unireid.batch.report import scorecard_as_text, write_report
@@ -55,6 +55,8 @@ def run_study(
     began = time.monotonic()
     notebooks = chosen_notebooks(only, folder)
     require_folder(parameters.out_folder, to_write=not parameters.plan_only)
+    if not distributed.is_launched():
+        start_importing()
     workspace = Workspace(parameters)
     profile = workspace.profile
     out = workspace.folder.path
@@ -63,6 +65,8 @@ def run_study(
     runs = RunCache(workspace)
     if run is not None or (distributed.is_launched() and not parameters.plan_only):
         return _train_as_job(notebooks, runs, run)
+    if not (parameters.plan_only or train_only):
+        workspace.context()  # It reads all the data, while the kernels' libraries are being imported.
     plans = NotebookPlans(notebooks, runs)
     for job in plans.jobs:
         check_arm(job.arm)
@@ -139,14 +143,16 @@ def _execute(plans: NotebookPlans, processes: int) -> list[str]:
     workspace = plans.runs.workspace
     failures = []
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
-    threads = max(torch.get_num_threads() // processes, 1)  # More would spin, waiting for a busy core.
+    left = len(plans.jobs)
     with closing(train_ahead(plans.runs, plans.jobs, "test", processes)) as trained:
         for done, (notebook, plan) in enumerate(plans.of.items()):
             progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed)}"
             print(f"\n{progress} Time left in the study: about {plans.duration(done)}.", flush=True)
             list(islice(trained, len(plan.jobs)))
+            left -= len(plan.jobs)
+            sharing = processes if left else 1  # More threads would spin, waiting for a busy core.
             try:
-                _execute_one(notebook, workspace, threads)
+                _execute_one(notebook, workspace, max(torch.get_num_threads() // sharing, 1))
             except UserError as error:
                 failures.append(str(error))
                 print(error, file=sys.stderr)

@@ -139,7 +139,9 @@ class Catalog:
             if table.empty:
                 raise UserError(f"{name} has no training split. Add it, or leave {name} out of the profile.")
             if name not in keep_shared:
-                table = where(table, ~table["person"].isin(self._linked(self.held_out, [name])))
+                if name not in self._known:
+                    self._known[name] = self._linked(self.held_out, [name])
+                table = where(table, ~table["person"].isin(self._known[name]))
             tables.append(table)
         return pd.concat(tables or [self.table(self.roles.benchmarks[0])[:0]], ignore_index=True)
 
