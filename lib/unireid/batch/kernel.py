@@ -30,10 +30,7 @@ from unireid.utils.devices import temporarily
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory
 
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-# UMAP starts threads when it is imported, and could then not be forked.
-PROCESSES.set_forkserver_preload(
-    [__name__, "unireid.study", "seaborn", "sklearn.manifold", "torch._dynamo", "numba"]
-)
+PROCESSES.set_forkserver_preload([__name__, "unireid.batch.preloaded"])
 _STARTING = threading.Lock()
 
 

@@ -1,6 +1,7 @@
 """A study's folder, read as a whole: its questions, the scores that they name, and the views of those."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from unireid.study.workspace import Workspace
 from unireid.utils.errors import UserError
 from unireid.utils.files import read_csv, read_json
 from unireid.views.display import as_latex
+
+_JUDGED: dict[tuple, list] = {}  # A question names its scores, which never change, so its rows do not either.
 
 
 class Record:
@@ -74,9 +77,10 @@ class Record:
     def _judged(self) -> list[dict[str, object]]:
         rows = []
         for results in self.results.values():
-            for claim in results.question.claims:
-                with suppress(UserError):  # Its arms have changed since, and can no longer be compared.
-                    rows.append(verdicts.judge(claim, results))
+            key = self.folder, results.question.model_dump_json()
+            if key not in _JUDGED:
+                _JUDGED[key] = list(_verdict_rows(results))
+            rows += _JUDGED[key]
         return rows
 
     @cached_property
@@ -84,6 +88,12 @@ class Record:
         """A published study has one file for all the scores of a seed."""
         tables = map(pd.read_parquet, self.folder.glob("scores/*.parquet"))
         return {name: content for table in tables for name, content in table.to_numpy()}
+
+
+def _verdict_rows(results: Results) -> Iterator[dict]:
+    for claim in results.question.claims:
+        with suppress(UserError):  # Its arms have changed since, and can no longer be compared.
+            yield verdicts.judge(claim, results)
 
 
 def _of_format_2(folder: Path) -> dict[str, Results]:

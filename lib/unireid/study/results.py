@@ -141,7 +141,11 @@ class Results:
     @cached_property
     def _by_person(self) -> pd.DataFrame:
         """An arm that was trained for several targets counts with their mean."""
-        return self.people.pivot_table("ap", ["seed", "task", "benchmark", "person", "queries"], "arm")
+        return (
+            self.people.groupby(["seed", "task", "benchmark", "person", "queries", "arm"])["ap"]
+            .mean()
+            .unstack()
+        )
 
     @cached_property
     def _marks(self) -> pd.DataFrame:
