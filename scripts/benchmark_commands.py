@@ -2,7 +2,7 @@
 
     python scripts/benchmark_commands.py MARKET_1501_FOLDER [--only index search]
 
-It needs the study that `unireid study` leaves in outputs/demo. Every timing is a new process, with its imports.
+It needs the study that `unireid study` leaves in outputs/demo. Each timing is a new process, with imports.
 """
 
 import argparse
@@ -73,8 +73,8 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("audit", "40 crops", "run('audit few')", "decode('few')"),
-    Case("audit", "Market-1501", "run('audit market')", "decode('market')"),
+    Case("audit", "40 crops", "run('audit few')", "import pandas; decode('few')"),
+    Case("audit", "Market-1501", "run('audit market')", "import pandas; decode('market')"),
     Case("evaluate", "40 crops, siglip", "run('evaluate siglip few')", "embed('few')"),
     Case("evaluate", "Market-1501, demo", "run('evaluate demo market')", f"import torch; {TESTED}"),
     Case("index", "40 crops, siglip", "run('index siglip few --out a')", "embed('few')"),
@@ -119,6 +119,7 @@ def lay_out(market: Path, folder: Path) -> None:
     rows = np.random.default_rng(0).standard_normal((len(files), 768), "float32") / 768**0.5
     (folder / "grown").mkdir()
     write_index(folder / "grown", listing, {"i2i": rows, "t2i": rows})
+    seconds("run('study --dry-run')", folder)  # The study's images are copies, and so are checked once more.
 
 
 def seconds(statement: str, folder: Path) -> float:

@@ -1,6 +1,7 @@
 """The `unireid` command."""
 
 import argparse
+import atexit
 import gc
 import io
 import json
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A path may hold what the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _with_rare_garbage_collection():
             for category in DeprecationWarning, FutureWarning:  # They are for programmers.
                 warnings.simplefilter("ignore", category)
             warnings.showwarning = lambda message, *_, **__: _say(printable(str(message)))
@@ -51,14 +52,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def _with_rare_garbage_collection() -> Iterator[None]:
     """Imports make many objects that all stay. Looking for garbage among them slows a short command."""
-    gc.disable()
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
     try:
         yield
     finally:
-        gc.freeze()
-        gc.enable()
+        gc.set_threshold(*usual)
+        atexit.register(gc.freeze)  # The interpreter would look once more as it ends.
 
 
 def _say(message: str) -> None:
@@ -222,6 +224,9 @@ def _sweep(options: argparse.Namespace) -> int:
 
 
 def _study(options: argparse.Namespace) -> int:
+    from unireid.batch.forks import start_importing
+
+    start_importing()
     from unireid.batch.runner import run_study
     from unireid.study.parameters import parse_value
 
@@ -286,7 +291,6 @@ def _export(options: argparse.Namespace) -> int:
     return 0
 
 
-@_without_garbage_collection()
 def _index(options: argparse.Namespace) -> int:
     from unireid.search import build_index
 
@@ -297,7 +301,6 @@ def _index(options: argparse.Namespace) -> int:
     return 0
 
 
-@_without_garbage_collection()
 def _search(options: argparse.Namespace) -> int:
     from unireid.search import open_index
 

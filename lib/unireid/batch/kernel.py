@@ -1,15 +1,10 @@
-"""papermill executes each notebook in a kernel of its own.
-
-Importing the libraries takes longer than many notebooks do. So on Linux each kernel is forked from a process
-that has imported them and has done nothing else.
-"""
+"""papermill executes each notebook in a kernel of its own."""
 
 import multiprocessing
 import os
 import shutil
 import sys
 import threading
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -25,19 +20,12 @@ from jupyter_client.provisioning import LocalProvisioner
 from nbclient.exceptions import DeadKernelError
 from threadpoolctl import threadpool_limits
 
+from unireid.batch.forks import PROCESSES
 from unireid.study.parameters import NOTEBOOK_FILE, Parameters
 from unireid.utils.devices import temporarily
 from unireid.utils.errors import NO_MEMORY, UserError, lacks_memory
 
-PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-PROCESSES.set_forkserver_preload([__name__, "unireid.batch.preloaded"])
 _STARTING = threading.Lock()
-
-
-def start_importing() -> None:
-    """So that the first kernel need not wait for it."""
-    if sys.platform == "linux":
-        import_module("multiprocessing.forkserver").ensure_running()
 
 
 def execute(

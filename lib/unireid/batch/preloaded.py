@@ -1,11 +1,11 @@
-"""What every notebook imports. The process from which kernels are forked imports this, and nothing runs."""
+"""Only the process from which kernels are forked imports this. It imports what every notebook needs."""
 
-import numba
+import gc
+from importlib import import_module
 
-numba.config.THREADING_LAYER = "forksafe"  # UMAP starts numba's threads when it is imported.
-
-import seaborn  # noqa: E402, F401
-import torch._dynamo  # noqa: E402, F401  Every optimiser imports it.
-import umap  # noqa: E402, F401
-
-import unireid.study  # noqa: E402, F401
+gc.disable()  # All that is imported stays, so there is no garbage to look for.
+import_module("numba").config.THREADING_LAYER = "forksafe"  # UMAP starts numba's threads when it is imported.
+for name in "unireid.batch.kernel", "unireid.study", "seaborn", "umap", "torch._dynamo":
+    import_module(name)
+gc.freeze()
+gc.enable()

@@ -16,7 +16,8 @@ from unittest.mock import patch
 import nbformat
 import torch
 
-from unireid.batch.kernel import execute, start_importing
+from unireid.batch.forks import KEEP_MEMORY
+from unireid.batch.kernel import execute
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
 from unireid.batch.report import scorecard_as_text, write_report
@@ -31,9 +32,6 @@ from unireid.training import check_arm
 from unireid.utils import distributed
 from unireid.utils.errors import UserError
 from unireid.utils.files import require_folder, shipped
-
-# glibc otherwise returns each step's tensors to the system and asks for them again, which slows a CPU run.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 @patch.dict(os.environ, KEEP_MEMORY)  # for the processes that start meanwhile
@@ -55,8 +53,6 @@ def run_study(
     began = time.monotonic()
     notebooks = chosen_notebooks(only, folder)
     require_folder(parameters.out_folder, to_write=not parameters.plan_only)
-    if not distributed.is_launched():
-        start_importing()
     workspace = Workspace(parameters)
     profile = workspace.profile
     out = workspace.folder.path
@@ -66,7 +62,7 @@ def run_study(
     if run is not None or (distributed.is_launched() and not parameters.plan_only):
         return _train_as_job(notebooks, runs, run)
     if not (parameters.plan_only or train_only):
-        workspace.context()  # It reads all the data, while the kernels' libraries are being imported.
+        workspace.context()  # It reads all the data now, which would slow the threads that plan.
     plans = NotebookPlans(notebooks, runs)
     for job in plans.jobs:
         check_arm(job.arm)

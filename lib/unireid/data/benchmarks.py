@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from unireid.metrics import Scores, evaluate, standardised
 from unireid.utils.digests import digest
 from unireid.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from unireid.metrics import Scores
 
 NO_CAMERAS = "no camera rule"
 PROTOCOLS = {
@@ -54,7 +56,9 @@ class Benchmark:
 
     def evaluate(
         self, query_rows: Any, gallery_rows: Any, rerank: bool = False, per_camera: bool = False
-    ) -> Scores:
+    ) -> "Scores":
+        from unireid.metrics import evaluate, standardised  # They import torch, and an audit needs none.
+
         if per_camera:
             query_rows, gallery_rows = standardised(
                 query_rows, gallery_rows, self.query["camera"], self.gallery["camera"]

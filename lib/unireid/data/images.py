@@ -5,25 +5,25 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-import torch
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from unireid.data.loader import Decoded
 from unireid.utils.errors import PICTURE_PIXELS, UserError, require_size
+
+if TYPE_CHECKING:
+    import torch
 
 register_heif_opener()
 
 FilePath = str | os.PathLike
-ImageSource = FilePath | BytesIO | Image.Image | np.ndarray | torch.Tensor
+ImageSource = FilePath | BytesIO | Image.Image | np.ndarray  # or a tensor; reading needs no torch
 Size = tuple[int, int]  # height, width
-MEMORY_BUDGET = 2**30  # bytes of decoded images that one training set may keep
 TINY = 48 * 24  # Up to so many pixels, decoding costs more than a model does, so runs share the work.
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "HEIF")  # Of the others, EPS runs a program.
 BACKGROUND = "grey"  # behind what is transparent: neither black nor white clothes vanish against it
@@ -41,7 +41,7 @@ def is_one_image(thing: object) -> bool:
     """As opposed to a collection of them, which may be an array of paths or a stack of images."""
     if isinstance(thing, np.ndarray) and thing.dtype.kind not in "biuf":
         return False
-    return isinstance(thing, ImageSource) and getattr(thing, "ndim", 0) < 4
+    return (isinstance(thing, ImageSource) or hasattr(thing, "numpy")) and getattr(thing, "ndim", 0) < 4
 
 
 def read_image(source: ImageSource, size: Size) -> np.ndarray:
@@ -67,7 +67,7 @@ def _remembered(path: str, size: Size, state: int) -> np.ndarray:
 
 def _decoded(source: ImageSource, size: Size) -> np.ndarray:
     try:
-        if isinstance(source, torch.Tensor):
+        if hasattr(source, "numpy"):
             source = source.numpy(force=True)
         if isinstance(source, np.ndarray):
             image = _from_array(source)
@@ -145,20 +145,16 @@ def _from_array(values: np.ndarray) -> Image.Image:
     return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
-def read_images(paths: Sequence[FilePath], size: Size) -> torch.Tensor:
-    return as_batch(_stacked(paths, size))
+def read_images(paths: Sequence[FilePath], size: Size) -> "torch.Tensor":
+    return as_batch(stacked(paths, size))
 
 
-def as_batch(images: np.ndarray) -> torch.Tensor:
+def as_batch(images: np.ndarray) -> "torch.Tensor":
     """[batch, height, width, 3] as torch's [batch, 3, height, width], channels last in memory."""
+    import torch  # slow to import, and an audit needs none
+
     return torch.from_numpy(images).permute(0, 3, 1, 2)
 
 
-def images_of(paths: pd.Series, size: Size) -> Decoded:
-    """A training set's images by row."""
-    fits = len(paths) * math.prod(size) * 3 <= MEMORY_BUDGET
-    return Decoded(paths, partial(_stacked, size=size), keep=fits)
-
-
-def _stacked(paths: Sequence[FilePath], size: Size) -> np.ndarray:
+def stacked(paths: Sequence[FilePath], size: Size) -> np.ndarray:
     return np.stack([read_image(path, size) for path in paths])

@@ -1,5 +1,6 @@
 """Batches on their way to the device: made ahead by workers, which share their arrays, and then pinned."""
 
+import math
 import os
 import pickle
 import time
@@ -7,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from operator import getitem
 from typing import Any
@@ -18,10 +20,12 @@ import torch
 from joblib.externals import loky
 from torch.utils.data import DataLoader, Dataset
 
+from unireid.data.images import Size, stacked
 from unireid.utils.devices import send
 
 Batch = dict[str, torch.Tensor]
 Make = Callable[[Any, Any], Batch]  # from a source and a key
+MEMORY_BUDGET = 2**30  # bytes of decoded images that one training set may keep
 DECODERS = 8  # threads
 AHEAD = 256  # images that they may keep ready
 
@@ -162,3 +166,9 @@ class Decoded(Shared):
         self.keep = False
         self.kept = None
         return super().__getstate__()
+
+
+def images_of(paths: pd.Series, size: Size) -> Decoded:
+    """A training set's images by row."""
+    fits = len(paths) * math.prod(size) * 3 <= MEMORY_BUDGET
+    return Decoded(paths, partial(stacked, size=size), keep=fits)

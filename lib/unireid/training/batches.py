@@ -12,8 +12,8 @@ import torch
 from numpy.random import Generator
 
 from unireid.data.augment import ImageAugmentation, draw
-from unireid.data.images import as_batch, images_of
-from unireid.data.loader import Batch, Decoded, Shared
+from unireid.data.images import as_batch
+from unireid.data.loader import Batch, Decoded, Shared, images_of
 from unireid.data.sampling import PersonSampler
 from unireid.data.table import MANY, caption_counts, where
 from unireid.models.tokenizer import Tokenizer

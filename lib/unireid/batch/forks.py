@@ -1,0 +1,23 @@
+"""Importing the libraries takes longer than many notebooks do.
+
+So on Linux each kernel is forked from a process that has imported them, and has done nothing else.
+"""
+
+import multiprocessing
+import os
+import sys
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+PROCESSES.set_forkserver_preload(["unireid.batch.preloaded"])
+# glibc otherwise returns each step's tensors to the system and asks for them again, which slows a CPU run.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+
+
+def start_importing() -> None:
+    """Has that process do its imports while this one does its own."""
+    if sys.platform == "linux" and "LOCAL_RANK" not in os.environ:
+        with patch.dict(os.environ, KEEP_MEMORY):
+            import_module("multiprocessing.forkserver").ensure_running()
