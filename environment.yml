@@ -8,6 +8,7 @@ dependencies:
   - matplotlib-base
   - numba
   - pandas
+  - seaborn
   - pillow
   - pyarrow
   - scikit-learn
