@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 from contextlib import contextmanager
 
 import pytest
@@ -31,4 +32,5 @@ def status_of(work, *given, environment=None):
 
 def _call(work, given, environment):
     os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A study may have started the server.
     work(*given)

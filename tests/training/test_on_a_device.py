@@ -17,7 +17,9 @@ pytestmark = [forks, pytest.mark.slow, pytest.mark.skipif(not remote.IS_POSSIBLE
 def arms_of(study):
     arms = {kind: arm_of(study, kind) for kind in KINDS}
     arms |= {kind: instance(study, last_blocks_arm(study, kind)) for kind in ("branch", "rehearsal")}
-    arms["patch dropout"] = study.stage1(image=VIT, text=VIT, patch_dropout=0.5, momentum=None)
+    arms["patch dropout"] = study.stage1(
+        image=VIT, text=VIT, patch_dropout=0.5, momentum=None, weights={"reconstruction": 0}
+    )
     return arms
 
 

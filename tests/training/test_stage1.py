@@ -1,6 +1,10 @@
+import math
+
 import pytest
 import torch
 
+from tests.helpers import VIT
+from unireid import UserError
 from unireid.study.profiles import load_profile
 from unireid.training.loop import train
 from unireid.training.recipes import Weights
@@ -41,3 +45,23 @@ def test_reconstruction_can_skip_steps(shared_study):
     losses = shared_study.train(shared_study.stage1(reconstruction={"every": 2})).losses
     assert losses["reconstruction"].notna().tolist() == [True, False, True] * 2
     assert losses["matching"].notna().all()
+
+
+def test_without_momentum_one_encoder_is_trained_on_some_patches_and_scored_on_all(shared_study, build):
+    arm = shared_study.stage1(image=VIT, patch_dropout=0.5)
+    with pytest.raises(UserError, match="judged by the momentum encoder"):
+        arm.but(momentum=None)
+    objective = build(arm.but(momentum=None, captioned=()))
+    tower, [batch] = objective.model.image, objective.load([(0, 0)])
+    assert tower is objective.online and all(weight.requires_grad for weight in tower.trunk.parameters())
+    trained, scored = (tower.train(mode)(batch["pixels"]).tokens.shape[1] for mode in (True, False))
+    assert scored == math.prod(arm.image.grid) == 2 * trained
+    assert shared_study.joint(arm).second.patch_dropout == 0.5
+
+
+def test_patches_are_dropped_though_batch_norm_is_fixed(shared_study, build):
+    objective = build(shared_study.stage2(shared_study.stage1(image=VIT), frozen=False, patch_dropout=0.5))
+    tower, [batch] = objective.train().model.image, objective.load([(0, 0)])
+    assert not tower.neck.training and 2 * tower(batch["pixels"]).tokens.shape[1] == math.prod(
+        tower.spec.grid
+    )

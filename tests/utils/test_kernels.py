@@ -8,6 +8,7 @@ from torch.nn.functional import cosine_similarity, linear
 import unireid
 from tests.helpers import CLIP, CNN
 from unireid.models.model import ReidModel
+from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import HeadSpec, ImageSpec, ModelSpec, TextSpec
 from unireid.utils import precision
 from unireid.utils.precision import computing
@@ -32,6 +33,7 @@ def embeddings(model):
 def test_a_large_model_embeds_exactly_in_fp32_and_nearly_so_by_default(model, monkeypatch):
     usual = embeddings(model)
     monkeypatch.setattr(precision, "LARGE", 0)
+    monkeypatch.setattr(ImageSpec, "is_steady", True)
     assert (embeddings(model) * usual).sum(axis=1).min() > 0.999
     model.precision = "fp32"
     np.testing.assert_allclose(embeddings(model), usual, atol=1e-5)
@@ -65,3 +67,16 @@ def test_a_weight_that_changes_in_any_way_is_read_anew():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(unireid.UserError, match="'auto' or 'fp32'"):
         unireid.load("clip", precision="int8")
+
+
+def test_only_models_that_bf16_leaves_alone_embed_in_it(monkeypatch):
+    monkeypatch.setattr(precision, "has_fast_bf16", lambda _: True)
+    clip = PRETRAINED["clip"].image
+    specs = [clip, PRETRAINED["siglip"].image, clip.but(size=(192, 96)), clip.but(neck=True)]
+    found = [precision.embedding_dtype(CPU, "auto", True, spec.is_steady) for spec in specs]
+    assert found == [torch.bfloat16, torch.bfloat16, torch.float, torch.float]
+
+
+def test_weights_that_were_made_in_inference_mode_will_do():
+    with torch.inference_mode(), computing(CPU, torch.bfloat16, own_kernels=True):
+        assert linear(torch.ones(1, 2), torch.ones(3, 2)).tolist() == [[2, 2, 2]]

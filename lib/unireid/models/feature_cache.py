@@ -48,6 +48,7 @@ class FeatureCache:
     precision: Precision  # in which features are computed
     gib: float  # Past this size, new features are no longer kept.
     at_once: int = 0  # inputs that are computed together; 0 is all that are asked for
+    steady: bool = False  # whether bf16 will do
     _edits: Any = None  # those of the weights when the file was named
 
     @property
@@ -66,7 +67,7 @@ class FeatureCache:
 
     @property
     def _arithmetic(self) -> tuple:
-        return self.weights[0].device, self.precision, is_large(self.weights)
+        return self.weights[0].device, self.precision, is_large(self.weights), self.steady
 
     @property
     def size(self) -> int:

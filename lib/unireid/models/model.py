@@ -140,13 +140,17 @@ class ReidModel(nn.Module):
             return heads
 
         on_a_cpu = min(EMBEDDING_BATCH, math.ceil(CPU_PIXELS / math.prod(self.spec.image.size)))
-        return self._embed(images, encode, tasks, on_a_cpu)
+        return self._embed(images, encode, tasks, self.spec.image.is_steady, on_a_cpu)
 
     def embed_texts(self, strings: Iterable[str]) -> np.ndarray:
         """Unit rows, to compare with `embed_images(paths, task="t2i")`."""
         ids = self.text_tower.tokenizer([strings] if isinstance(strings, str) else list(strings))
         order = (ids != PAD).sum(dim=1).argsort(stable=True)  # Captions of like length need little padding.
-        rows = self._embed(ids[order], lambda batch: [self.text_heads(torch.stack(batch))], ["t2i"])["t2i"]
+
+        def encode(batch: list) -> list[Heads]:
+            return [self.text_heads(torch.stack(batch))]
+
+        rows = self._embed(ids[order], encode, ["t2i"], True, EMBEDDING_BATCH)["t2i"]
         return rows[order.argsort().numpy()]
 
     def heads_by_task(self, pixels: Tensor, tasks: Sequence[Task]) -> Iterator[Heads]:
@@ -161,14 +165,15 @@ class ReidModel(nn.Module):
         return columns
 
     def _embed(
-        self, items: Iterable, encode: Callable, tasks: Sequence[Task], cpu_batch: int = EMBEDDING_BATCH
+        self, items: Iterable, encode: Callable, tasks: Sequence[Task], steady: bool, cpu_batch: int
     ) -> dict[Task, np.ndarray]:
         """The one embedding loop."""
+        steady = steady and not self.token_dim  # Rounding could change which tokens a token head selects.
         size = cpu_batch if self.device.type == "cpu" else GPU_BATCH
         dims = {"i2i": self.image.dim, "t2i": self.shared_dim + self.token_dim}
         parts = {task: [np.empty((0, dims[task]), np.float32)] for task in tasks}
         stream = iter(items)
-        with evaluating(self), embedding(self.device, self.precision, self.is_large):
+        with evaluating(self), embedding(self.device, self.precision, self.is_large, steady):
             while batch := list(islice(stream, size)):
                 for task, heads in zip(tasks, encode(batch), strict=True):
                     parts[task].append(fuse(heads).numpy(force=True))

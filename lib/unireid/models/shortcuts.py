@@ -48,7 +48,9 @@ class LastBlocks:
         """In half precision, since it holds every token."""
         settings = self.spec.model_dump(exclude={"neck", "projected", "pooling", "frozen_words", "dropout"})
         weights = self.early_weights()
-        self.early_cache = FeatureCache(folder, weights, settings, "float16", precision, gib, at_once=8)
+        self.early_cache = FeatureCache(
+            folder, weights, settings, "float16", precision, gib, at_once=8, steady=self.spec.is_steady
+        )
         return self.early_cache
 
 

@@ -1,7 +1,7 @@
 """What describes a model: the settings that rebuild it, and the features that all its towers return."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, SerializationInfo, model_serializer
@@ -67,6 +67,11 @@ class ImageSpec(TowerSpec):
         return self.library in ("open_clip", "unireid") or "siglip" in self.name.lower()
 
     @property
+    def is_steady(self) -> bool:
+        """Whether bf16 keeps every embedding's cosine above 0.999. docs/performance.md has the figures."""
+        return self.library == "timm" or (self.is_clip_like and self.size == (224, 224) and not self.neck)
+
+    @property
     def has_batch_norm(self) -> bool:
         return self.neck or self.library == "timm"
 
@@ -77,6 +82,8 @@ class TextSpec(TowerSpec):
     pooling: Literal["token", "max"] = "token"  # CLIP's end token or BERT's first; or the maximum over all
     frozen_words: bool = False  # keep the word embeddings as pretrained
     dropout: bool = True  # where the architecture has any; it is slow on a CPU
+
+    is_steady: ClassVar = True
 
 
 class HeadSpec(Settings):

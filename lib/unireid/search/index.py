@@ -85,7 +85,7 @@ class Index:
         reading = Reading(self.folder)
         skipped = "\n".join(self.skipped)
         unlisted = set(reading.images_in(self.folder)).difference(self.files)
-        lacking = sorted(file for file in unlisted if f"{self.folder / file}: " not in skipped)
+        lacking = sorted(file for file in unlisted if f"{os.sep}{Path(file)}: " not in skipped)
         self._walked.clear()
         self._walked.update(reading.sources)
         if lacking:

@@ -42,6 +42,7 @@ class Designs:
 
     def joint(self, first: Stage1, **changes: Any) -> Joint:
         """`first`, and the stage 2 that would have followed it, at once on one trained encoder."""
+        changes = {"patch_dropout": first.patch_dropout} | changes
         second = self.stage2(first, frozen=False, **changes).but(start=None)
         return Joint(first=first, second=second, weight=self.profile.joint_weight)
 

@@ -63,6 +63,10 @@ class Stage1(_Stage, Stage1Recipe, _Unstarted):
             or (self.image_blocks and self.image.library in ("open_clip", "transformers")),
             "`token_dropout` needs a transformer with `image_blocks`; set it to 0",
         )
+        require(
+            self.momentum is not None or not (self.captioned and self.weights.reconstruction),
+            "reconstruction is judged by the momentum encoder; give a `momentum`, or set its weight to 0",
+        )
         _check_patch_dropout(self)
 
     @property
@@ -196,8 +200,8 @@ class Joint(Settings, _Unstarted):
             "`second` must train the image tower of `first`: not frozen, and with no start",
         )
         require(
-            first.image_blocks == second.image_blocks,
-            "`first` and `second` share an encoder, and so must have the same `image_blocks`",
+            (first.image_blocks, first.patch_dropout) == (second.image_blocks, second.patch_dropout),
+            "`first` and `second` share an encoder, and so need the same `image_blocks` and `patch_dropout`",
         )
         require(not first.single_camera, "`first` must be ReText, not DynaMix")
         require(not (first.objective or second.objective), "joint training takes the stages' own objectives")

@@ -26,12 +26,12 @@ class Kernels(TorchFunctionMode):
         return chosen(*args, **kwargs or {})
 
 
-def _convolution(input: Tensor, *others: Any, **options: Any) -> Tensor:
+def _convolution(input: Tensor, weight: Tensor, *others: Any, **options: Any) -> Tensor:
     """Pixels are read in fp32 on any device. In CLIP, rounding them causes nine tenths of bf16's error."""
     if input.shape[-3] != 3:
-        return functional.conv2d(input, *others, **options)
+        return functional.conv2d(input, weight, *others, **options)
     with torch.autocast(input.device.type, enabled=False):
-        return functional.conv2d(input.float(), *others, **options)
+        return functional.conv2d(input.to(weight.dtype), weight, *others, **options)
 
 
 def linear_gelu(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -49,6 +49,8 @@ def _linear_gelu(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch gives fp32 products to MKL, which is slow on AMD, and casts a weight to bf16 at every call."""
+    if weight.ndim != 2 or (bias is not None and bias.stride() != (1,)):
+        return functional.linear(input, weight, bias)
     if _needs_gradient(input, weight, bias):
         return (_as_convolution if _is_fp32(input) else functional.linear)(input, weight, bias)
     return (_fused if _is_bf16() or _is_fp32(input) else functional.linear)(input, weight, bias)
@@ -76,9 +78,10 @@ def _packed(weight: Tensor) -> Tensor:
     packed, version, diagonal = slices.get(place, (None, None, None))
     values = weight.detach()
     # torch counts a tensor's changes, but not those made through `.data`. The diagonal shows those.
-    if version != weight._version or not values.diagonal().equal(diagonal):
+    changes = 0 if weight.is_inference() else weight._version
+    if version != changes or not values.diagonal().equal(diagonal):
         packed = torch.ops.mkldnn._reorder_linear_weight(values.bfloat16().contiguous())
-        slices[place] = packed, weight._version, values.diagonal().clone()
+        slices[place] = packed, changes, values.diagonal().clone()
     return packed
 
 

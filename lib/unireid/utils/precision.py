@@ -35,13 +35,13 @@ def training_dtype(device: torch.device, precision: Precision) -> torch.dtype:
     return torch.half if device.type == "cuda" else torch.float
 
 
-def embedding_dtype(device: torch.device, precision: Precision, large: bool) -> torch.dtype:
-    """On a GPU fp16 is as fast as bf16 and rounds less. Only gradients need the range of bf16."""
-    if precision == "auto" and not large:
+def embedding_dtype(device: torch.device, precision: Precision, large: bool, steady: bool) -> torch.dtype:
+    """On a GPU fp16 is as fast as bf16 and rounds less. A CPU has only bf16, which needs a `steady` model."""
+    if precision == "fp32" or not large:
         return torch.float
-    if precision == "auto" and device.type == "cuda":
+    if device.type == "cuda":
         return torch.half
-    return training_dtype(device, precision)
+    return torch.bfloat16 if steady and has_fast_bf16(device) else torch.float
 
 
 @contextmanager
@@ -68,7 +68,9 @@ def without_tf32() -> Iterator[None]:
 
 
 @contextmanager
-def embedding(device: torch.device, precision: Precision, large: bool = False) -> Iterator[None]:
+def embedding(
+    device: torch.device, precision: Precision, large: bool = False, steady: bool = False
+) -> Iterator[None]:
     """The context for embeddings and scores, whatever a caller has set."""
-    with without_tf32(), computing(device, embedding_dtype(device, precision, large), large):
+    with without_tf32(), computing(device, embedding_dtype(device, precision, large, steady), large):
         yield

@@ -14,7 +14,7 @@ from unireid.data.benchmarks import Benchmark, benchmark_of
 from unireid.data.listings import listings_in, unlabelled_paths
 from unireid.data.own import OwnSet
 from unireid.data.public import recognise
-from unireid.data.reading import Reading, Row, absolute, warn_of
+from unireid.data.reading import IMAGE_SUFFIXES, Reading, Row, absolute, warn_of
 from unireid.data.table import TESTED, has_captions
 from unireid.models.model import ReidModel
 from unireid.models.storage import load, locate, model_digest
@@ -50,6 +50,10 @@ def explore(
     table = reading.table
     if index:
         table = table[table["path"].isin([str(index.folder / file) for file in index.files])]
+        if unlisted := len(index.files) - len(table):
+            warnings.warn(
+                f"Indexed images that are gone or unlisted, and left out: {unlisted:,}.", stacklevel=2
+            )
     benchmarks = _benchmarks(table, printable(path.name))
 
     def opened(place: str | Path) -> ReidModel:
@@ -59,7 +63,7 @@ def explore(
 
     def label(_: Benchmark, rows: pd.DataFrame) -> pd.DataFrame:
         is_nobody = rows["identity"].isin(reading.distractors) | (reading.layout["name"] == UNLABELLED)
-        return rows.assign(person=rows["person"].mask(is_nobody))
+        return rows.assign(person=rows["identity"].mask(is_nobody))
 
     scratch = TemporaryDirectory()
     embeddings = EmbeddingCache(
@@ -83,6 +87,7 @@ def _is_index(path: Path) -> bool:
 
 def _read(path: Path) -> Reading:
     """With labels, if it has any. Labels that are faulty are refused, and not passed over."""
+    require(path.suffix.lower() not in IMAGE_SUFFIXES, f"{path} is one image. Give the folder that holds it.")
     try:
         reading = OwnSet(path=path, val=0, test=1).read(path.stem or "data").checked()
     except UserError:

@@ -14,7 +14,7 @@ from unireid.views.explorer.embeddings import EmbeddingSpace
 from unireid.views.style import GREY
 
 HEIGHT = 200
-SCALE = (-0.03, 1.03)
+SCALE = (-0.05, 1.05)
 AP = "query's AP"
 BUTTONS = ["pan_zoom", "lasso", "reset", "download"]
 

@@ -16,7 +16,7 @@ from unireid.views.explorer.plot import AP, HEIGHT, Plot, colouring
 from unireid.views.layout import FAITHFULNESS
 
 LISTED = 30
-HINT = "Hover, click a point, or take the lasso from beside a plot. Small points are captions."
+HINT = "Hover, click a point, or take the lasso from beside a plot. Any small points are captions."
 TITLES = ["Worst queries, left", "Worst queries, right", "Changed most, right less left"]
 NOBODY = np.empty(0, dtype=np.uint32)
 AUTO = {"width": "auto"}
