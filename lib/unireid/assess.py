@@ -1,5 +1,6 @@
 """The command `evaluate`: any model on any labelled data, under the study's rules."""
 
+import sys
 import warnings
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from unireid.evaluation import embed
 from unireid.metrics import METRICS, threshold
 from unireid.models.storage import load, locate
 from unireid.search.index import say_if_simulated
-from unireid.utils.errors import UserError
+from unireid.utils.errors import UserError, printable
 
 SEEN = {"i2i": "by_encoder", "t2i": "seen"}  # A photo query passes through the image encoder alone.
 WAYS = {"per_camera": "per camera", "reranked": "re-ranked"}
@@ -98,6 +99,7 @@ def _test_images(data: OwnSet, record: pd.DataFrame) -> Reading:
     """Data with no split is all for testing, but for those on whom the model's settings were chosen."""
     reading = data.read("data").checked()
     warn_of(reading.left_out)
+    print(printable(f"{data.path}: {reading.summary()}"), file=sys.stderr)
     reading.table = reading.table[reading.table["split"].isin(TESTED)]
     if reading.table.empty:
         raise UserError(

@@ -123,10 +123,13 @@ def _catalog(spec: dict, record: pd.DataFrame, folder: Path) -> tuple[Catalog, s
     own, data = {NAME: spec}, spec["path"]
     catalog = Catalog(Roles.parse(roles | {"own": own}, "options"), None, None, folder)
     table = catalog.dataset(NAME).table
-    seen, notes = trained_on.recognised(record, record["seen"], table), []
+    seen = trained_on.recognised(record, record["seen"], table)
+    notes = [catalog.dataset(NAME).summary()]
     if (is_leak := table["person"].isin(seen) & (table["split"] != "train")).any():
         count = table["person"][is_leak].nunique()
-        notes = [f"{count:,} of its val and test people are left out of the scores: the model has seen them."]
+        notes += [
+            f"{count:,} of its val and test people are left out of the scores: the model has seen them."
+        ]
         if table["is_drawn"].any():
             table["split"] = _redrawn(table, seen)
         else:

@@ -62,7 +62,12 @@ def test_market_names_give_cameras_in_folders_of_people_too(tmp_path):
         ("monday/01_c1_0.jpg monday/02_c1_0.jpg friday/01_c1_0.jpg", "other people than names"),
         ("train/a/0.jpg train/b/0.jpg query/0.jpg", "query images are in no person's folder"),
         ("train/0.jpg test/1.jpg", "no folder for each"),
-        ("train/a/0.jpg train/b/0.jpg extra/c/0.jpg", "is extra a person or a split"),
+        ("train/a/0.jpg extra/b/0.jpg extra/c/0.jpg", "which folder of .* is the person"),
+        ("20240501/0.jpg 02-05-2024/0.jpg", "are not people"),
+        ("cam1_entrance/0.jpg camB/0.jpg 1st_floor/0.jpg", "are not people"),
+        ("image_train/0.jpg test_all/0.jpg", "are not people"),
+        (" ".join(f"{place}/{n}.jpg" for place in ("1_hall", "2_yard") for n in range(11)), "places or days"),
+        (" ".join(f"{place}/{n}.jpg" for place in "abcde" for n in range(51)), "places or days"),
         ("train/Anna/0.jpg test/anna/0.jpg", "also spelt"),
         ("a/0.cr2 b/0.cr2", "0.cr2: this type of image cannot be read"),
     ],
@@ -186,7 +191,7 @@ def csv(folder, *rows, name="a.csv"):
 
 
 @pytest.mark.parametrize(
-    ("trained", "tested"), [("7.0", "7"), ("007", "7"), ("P07", "p7"), ("1.002", "1002")]
+    ("trained", "tested"), [("7.0", "7"), ("7.000000", "7"), ("007", "7"), ("P07", "p7"), ("1.002", "1002")]
 )
 def test_a_number_in_two_spellings_is_not_both_trained_and_tested(tmp_path, trained, tested):
     file = csv(
@@ -205,7 +210,23 @@ def test_beside_a_query_the_test_images_are_the_gallery(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize(
-    "nobody", ["-1", "-1.0", "unknown", "Distractors", "junk", "nan", "#REF!", "unlabelled"]
+    "nobody",
+    [
+        "-1",
+        "-1.0",
+        "unknown",
+        "Distractors",
+        "junk",
+        "nan",
+        "#REF!",
+        "unlabelled",
+        "00-1",
+        "none",
+        "unknown_person",
+        "_unsorted",
+        "false_positives",
+        "not_a_person",
+    ],
 )
 def test_nobody_is_no_person_in_any_layout(tmp_path, nobody):
     file = csv(tmp_path, *(f"{who}/0.png {who} test" for who in ("a", "b", nobody)))
@@ -239,6 +260,8 @@ def test_markets_distractors_are_nobody_unless_that_number_is_asked_for(tmp_path
         "$RECYCLE.BIN/0.jpg",
         "__MACOSX/1/0.jpg",
         "thumbnails/0.jpg",
+        "test/0.jpg",
+        "2 - Copy/0.jpg",
         "mine/demo/figures/0.png",
     ],
 )
@@ -252,6 +275,33 @@ def test_a_stray_file_changes_no_other_row_and_is_no_new_person(tmp_path, names,
     pd.testing.assert_frame_equal(after[after["path"].isin(before["path"])].reset_index(drop=True), before)
     assert set(after["identity"]) <= {"1", "2", "9"} and (stray[0] in "19" or len(after) == 4)
     assert "@" not in "".join(after["path"].str.removeprefix(str(tmp_path)))
+
+
+def test_a_stray_folder_beside_the_splits_costs_only_itself(tmp_path):
+    put_pictures(tmp_path, "probe/Cam/0.jpg", "gallery/Cam/0.jpg", "gallery/Valerie/0.jpg", "docs/logo.png")
+    with pytest.warns(UserWarning, match="logo.png: it is in no split's folder"):
+        assert labels(tmp_path) == [
+            ("Cam", None, "gallery"),
+            ("Cam", None, "query"),
+            ("Valerie", None, "gallery"),
+        ]
+
+
+@pytest.mark.parametrize("blank", ["nan", "N/A", "unknown", "-1"])
+def test_a_word_for_no_value_is_no_camera(tmp_path, blank):
+    (file := tmp_path / "a.csv").write_text(f"path,identity,camera\na.jpg,1,{blank}")
+    assert labels(file) == [("1", None, None)]
+
+
+def test_a_camera_in_two_spellings_is_not_two_cameras(tmp_path):
+    (file := tmp_path / "a.csv").write_text("path,identity,camera\na.jpg,1,1\nb.jpg,1,01")
+    with pytest.raises(UserError, match="also spelt"):
+        read_dataset(file)
+
+
+def test_a_few_subfolders_belong_to_their_person(tmp_path):
+    put_pictures(tmp_path, "a/0.jpg", "a/1.jpg", "a/old/0.jpg", "b/0.jpg", "b/old/0.jpg")
+    assert read_dataset(tmp_path)["identity"].tolist() == list("aaabb")
 
 
 def test_a_stray_listing_does_not_stand_for_its_folder(tmp_path):

@@ -84,8 +84,8 @@ def test_folders_by_split_and_by_person(tmp_path):
         ["NA", "test"],
     ]
     put_pictures(tmp_path, "extra/e.png")
-    with pytest.raises(UserError, match="a person or a split"):
-        read_dataset(tmp_path)
+    with pytest.warns(UserWarning, match="in no split's folder"):
+        assert read_dataset(tmp_path).equals(table)
 
 
 def test_a_public_sets_test_people_are_known_in_a_users_listing(real_root, tmp_path):

@@ -40,7 +40,8 @@ def image_numbers(table: pd.DataFrame) -> np.ndarray:
         second = order[near + 1]
         bits = np.bitwise_count(looks[first, :32] ^ looks[second, :32]).sum(axis=1)
         levels = np.abs(looks[first, 32:].astype(np.int16) - looks[second, 32:]).max(axis=1)
-        is_copy = (bits <= BITS) & (levels <= LEVELS) & (pixels[first] != 0)  # 0 could not be read.
+        is_read = (pixels[first] != 0) & (pixels[second] != 0)
+        is_copy = (bits <= BITS) & (levels <= LEVELS) & is_read
         pairs.append([first[is_copy], second[is_copy]])
     edges = np.hstack(pairs)
     graph = coo_array((np.ones(edges.shape[1]), edges), (len(table), len(table)))

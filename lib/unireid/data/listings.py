@@ -7,13 +7,14 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from unireid.data.manifests import child
-from unireid.data.reading import SPLIT_NAMES, SPLITS, Reading, Row, label
+from unireid.data.reading import BLANK, SPLIT_NAMES, SPLITS, Reading, Row, label
 from unireid.data.table import TEXT
 from unireid.utils.errors import CAPTION_LETTERS, UserError, require_caption, require_size
 
@@ -96,6 +97,8 @@ def _row(record: dict) -> Row:
     path = record.get("path")
     path = path.strip() if isinstance(path, str) else ""
     identity, camera, split = (_text(record.get(name), name) for name in ("identity", "camera", "split"))
+    if re.fullmatch(f"-1|{BLANK}", camera):
+        camera = ""
     if not (path and identity):
         raise UserError("it needs a path and an identity. Fill them in, or delete it")
     if (":" in path or "\\" in path) and PureWindowsPath(path).drive and not Path(path).is_absolute():

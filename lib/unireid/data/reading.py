@@ -23,6 +23,7 @@ SPLIT_NAMES = {split: split for split in SPLITS} | {
     "valid": "val",
     "validation": "val",
     "testing": "test",
+    "probe": "query",
     "bounding_box_test": "gallery",
 }
 PHONE_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
@@ -35,12 +36,16 @@ SYSTEM = re.compile(
     r"(?i)[.$]|[@#](eadir|recycle|snapshot|tmp|recently|sharebin|syno|_)|__macosx|lost\+found|recycler$"
     r"|system volume information|network trash folder"
 )
-JUNK = r"-\d+"  # the identity of a crop that shows nobody
-NOBODY = (
-    r"(?i:(un(known|identified|labell?ed|sorted|assigned)|no.?id|junk|distractor|background|noise|other|misc)s?"
-    r"[ _-]?\d*)|[?-]+|nan|NaN|None|null|NULL|#?N/A|#[A-Z/0]+[!?]|n/a|<NA>"
+JUNK = "(00)?[-\N{MINUS SIGN}][0-9]+"  # the identity of a crop that shows nobody; MARS writes 00-1
+# What programs and people write in a cell that has no value.
+BLANK = r"(?i:none|null|undefined|unknown|n/a)|[?-]+|nan|NaN|#N/A|#[A-Z/0]+[!?]|<NA>"
+NOBODY = BLANK + (
+    r"|(?i:(.*[ _-])?(un(known|identified|labell?ed|sorted|assigned|matched)|no(t.a|n)?.?(id|person)|junk"
+    r"|distractor|background|noise|other|misc|ignored?|trash|discard(ed)?|outlier|false.?positive)"
+    r"s?([ _\d-].*)?)"
 )
-DISTRACTOR = r"[/\\]0000_c\ds\d[^/]*$"  # as Market-1501 names the crops of nobody that stay in its gallery
+# How Market-1501 and MARS name the crops of nobody that stay in their galleries.
+DISTRACTOR = r"[/\\]0000(?:_c\ds|C\dT)\d[^/]*$"
 
 
 class Row(NamedTuple):
@@ -110,7 +115,7 @@ class Reading:
             if table[column].isna().all():
                 layout[f"{column}s"] = "none"
         for column in ("identity", "camera"):
-            self.faults += _misspelt(table[column].dropna().unique(), f"{self.root}: the {column}")
+            self.faults += _misspelt(table[column].dropna().unique(), column, self.root)
         return self
 
     def _of_people(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -123,6 +128,11 @@ class Reading:
         for row in table[is_nobody].itertuples():
             self.leave_out(row.path, f"{row.identity} is no one person")
         return where(table, ~is_nobody & ~identity.str.fullmatch(JUNK))
+
+    def summary(self) -> str:
+        """No rule can tell the name of a place from that of a person, so the user is shown some."""
+        names = self.table["identity"].unique()
+        return f"It has {len(names):,} people by {self.layout['people']}, such as {', '.join(names[:3])}."
 
     def cause(self) -> str:
         return f"Left out {self.left_out[0]}. " if self.left_out else ""
@@ -145,7 +155,7 @@ class Reading:
 def label(text: str) -> str:
     """One spelling of accents, spaces and whole numbers: pandas writes 7.0 in a column with a gap."""
     text = unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ").strip())
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+    return re.sub(r"^(-?\d+)[.,](00?|0{4,})$", r"\1", text)
 
 
 def folded(text: str) -> str:
@@ -168,10 +178,11 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
-def _misspelt(labels: Iterable, what: str) -> Iterator[str]:
+def _misspelt(labels: Iterable, column: str, root: Path) -> Iterator[str]:
     """Labels that differ only in case, spaces or invisible characters may mean one thing or two."""
     firsts: dict[str, str] = {}
     for text in map(str, labels):
-        first = firsts.setdefault(folded(text), text)
+        plain = folded(text).lstrip("0") if column == "camera" else folded(text)
+        first = firsts.setdefault(plain, text)
         if first != text:
-            yield f"{what} {first!r} is also spelt {text!r}. Spell them alike, or name one otherwise."
+            yield f"{root}: the {column} {first!r} is also spelt {text!r}. Spell them alike, or rename one."
