@@ -85,10 +85,9 @@ def test_a_query_and_a_gallery_alone_will_do(two_stage, tmp_path, scored, capsys
     )
     assert reranked["plain"] == {name: plain[name] for name in METRICS}
     assert main(["evaluate", str(two_stage.folder / "model"), str(data), "--rerank"]) == 0
-    assert [line[:14].strip() for line in capsys.readouterr().out.splitlines()[1:3]] == [
-        "I2I",
-        "I2I, re-ranked",
-    ]
+    printed, said = capsys.readouterr()
+    assert [line[:14].strip() for line in printed.splitlines()[1:3]] == ["I2I", "I2I, re-ranked"]
+    assert "3 people by the folders' names, such as a, b, c" in said
     assert plain["min_score"] == reranked["min_score"]  # `search` ranks by cosine.
     shutil.rmtree(data / "query")
     assert "needs query and gallery" in refused(capsys, "evaluate", two_stage.folder / "model", data)
@@ -127,8 +126,8 @@ def test_a_namesake_in_another_file_is_left_out_unless_they_are_other_people(tun
 
 @pytest.mark.slow
 def test_without_its_record_a_model_and_those_tuned_from_it_do_not_claim_0(tuned, tmp_path, scored, capsys):
-    for name in ("trained_on.parquet", "split.csv"):
-        (tuned / name).unlink()
+    (tuned / "split.csv").unlink()
+    (tuned / "trained_on.parquet").write_bytes(b"damaged")
     with pytest.warns(UserWarning, match="no full record"):
         finetune(tuned, listing(tmp_path / "more", "abcd"), tmp_path / "again", steps=1)
     data = listing(tmp_path / "test", "56")

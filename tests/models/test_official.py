@@ -11,6 +11,7 @@ from tests.helpers import golden, put_pictures, same_weights
 from unireid import UserError
 from unireid.assess import assess
 from unireid.data.augment import PAD
+from unireid.data.trained_on import read_record
 from unireid.models.official import SAFE_TORCH, import_official, official_spec
 from unireid.study import Claim
 from unireid.training.recipes import Matching
@@ -128,6 +129,8 @@ def test_a_checkpoint_is_an_arm_that_needs_no_training_and_a_start(open_study, c
     tuned = study.train(study.stage2(arms["rde"], epochs=1))
     assert same_weights(tuned.model.image, import_official(checkpoint, SIZE).image)
     assert not same_weights(tuned.model.text, tuned.start.model.text)
+    with pytest.warns(UserWarning, match="no full record"):
+        read_record(tuned.folder / "model")
     cached = open_study(overrides={"checkpoints": given}).or_checkpoints({"ours": tuned.arm})
     assert cached["ours"] == tuned.arm
 

@@ -19,7 +19,6 @@ from unireid.data.copies import linked, links_of
 from unireid.data.manifests import manifests
 from unireid.data.own import ANYONE, aliases
 from unireid.data.table import HASHES, TEXT
-from unireid.utils.errors import UserError
 from unireid.utils.files import atomic_write, read_csv
 
 FILE = "trained_on.parquet"
@@ -27,6 +26,7 @@ COLUMNS = ["source", "identity", "person", "alias", "split", "seen", "by_encoder
 # Models of format 1 name their people only in these files: by identity, or by one image's path.
 SPLIT = "split.csv"
 EXAMPLES = "trained_on.csv"
+UNKNOWN = {"source": "unknown", "identity": ""}  # This row goes on into every model that is tuned from one.
 
 
 def record_of(
@@ -66,7 +66,9 @@ def sources(record: pd.DataFrame) -> pd.Series:
     return record["alias"].fillna(record["person"]).str.replace("/.*", "", regex=True)
 
 
-def write_record(parts: list[pd.DataFrame], model: Path) -> None:
+def write_record(parts: list[pd.DataFrame], model: Path, is_full: bool = True) -> None:
+    if not is_full:
+        parts = [*parts, _table([UNKNOWN])]
     with atomic_write(model / FILE) as draft:
         draft.write_bytes(pd.concat(parts or [_table([])]).drop_duplicates().to_parquet(index=False))
 
@@ -75,24 +77,21 @@ def read_record(model: str | Path) -> pd.DataFrame:
     """It is empty for a pretrained model's name."""
     if isinstance(model, str) or not model.exists():
         return _table([])
-    if (model / FILE).exists():
-        try:
-            record = _table(pd.read_parquet(BytesIO((model / FILE).read_bytes())))
-        except Exception as error:
-            raise UserError(f"{model / FILE} is damaged. Copy the model again. {error}") from None
-    else:
+    try:
+        record = _table(pd.read_parquet(BytesIO((model / FILE).read_bytes())))
+    except Exception:  # However it is damaged, the model is still of use.
         record = _table(list(_from_lists(model)))
     if record["alias"].hasnans:
         warnings.warn(
-            f"{model} has no full record of whom it was trained on: it is missing, or an earlier release "
-            "wrote it. So nobody is left out who cannot be recognised without one.",
+            f"{model} has no full record of whom it was trained on: that is missing or damaged, or the model "
+            "began elsewhere or in an earlier release. So nobody is left out who cannot be recognised.",
             stacklevel=2,
         )
     return record
 
 
 def _from_lists(model: Path) -> Iterator[dict]:
-    yield {"source": "unknown", "identity": ""}  # It goes on into every model that is tuned from this one.
+    yield UNKNOWN
     if (model / SPLIT).is_file():
         yield from read_csv(model / SPLIT, ["identity", "split"]).assign(source=SPLIT).to_dict("records")
     # A model that is still in its run's folder has the list beside it.

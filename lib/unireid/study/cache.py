@@ -94,8 +94,9 @@ class RunCache:
         by_encoder = self.people(stages(run.encoder.arm))
         names = dict.fromkeys([*seen["dataset"], *self.data.roles.own])
         images = [record_of(self.data, name, seen["person"], by_encoder["person"]) for name in names]
+        is_imported = any(stage.imported and stage.target for stage in stages(arm))
         for folder in [run.folder / "model", *run.snapshots.values()]:
-            write_record(images, folder)
+            write_record(images, folder, is_full=not is_imported)
         history.to_csv(run.folder / "history.csv", index=False)
         record = {
             "arm": arm.model_dump(mode="json"),
