@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import golden
 from unireid import UserError, metrics
+from unireid.data.benchmarks import benchmark_of
 from unireid.metrics import METRICS, evaluate
 from unireid.speed import generated
 
@@ -104,9 +105,15 @@ def test_no_image_matches_itself_whatever_is_known_of_the_cameras(cameras, queri
     assert figures(scores) == pytest.approx(expected) and scores.rank1 < 50
 
 
-def test_a_query_without_an_id_is_refused():
+@pytest.mark.parametrize("nobody", [None, -1, "-1"])
+def test_a_query_without_an_id_is_refused(nobody):
     with pytest.raises(UserError, match="no id"):
-        evaluate(np.eye(2), np.eye(2) + 1, ["a", None], ["a", None])
+        evaluate(np.eye(2), np.eye(2) + 1, ["a", nobody], ["a", nobody])
+
+
+def test_a_caption_is_never_taken_for_its_image():
+    table = pd.DataFrame({"identity": ["a", "b"], "captions": [["A hat."], ["A coat."]]})
+    assert benchmark_of(table, "two", "t2i").evaluate(np.eye(2), np.eye(2)).map == 100
 
 
 def test_memory_grows_with_the_images_and_not_with_their_square():

@@ -137,9 +137,9 @@ def _compared(
     """For each block of queries: its similarities, the rows that match each, and all rows of its person."""
     query, gallery = _comparable(query, gallery)
     sizes = len(query), len(gallery)
+    has_junk = np.isin(_as_array(query_ids).astype(str), ["-1", "-1.0"]).any()
     query_ids, gallery_ids = _codes(query_ids, gallery_ids, sizes, "ids")
-    if min(query_ids) < 0:
-        raise UserError("Some queries have no id.")
+    require(min(query_ids) >= 0 and not has_junk, "Some queries have no id, or the id -1, which marks junk.")
     if query_cameras is None and gallery_cameras is None:
         query_cameras, gallery_cameras = (np.full(size, np.nan) for size in sizes)
     query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")

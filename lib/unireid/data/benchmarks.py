@@ -51,8 +51,10 @@ class Benchmark:
     @property
     def labels(self) -> list:
         """What the metrics take after the embeddings, under this benchmark's protocol."""
-        columns = ["identity", "viewpoint"] if self.task == "i2i" else ["identity"]
-        return [side[column] for column in columns for side in (self.query, self.gallery)]
+        ids = [self.query["identity"], self.gallery["identity"]]
+        if self.task == "t2i":  # Captions have a viewpoint of their own, so every image of the person counts.
+            return [*ids, np.zeros(len(self.query)), np.ones(len(self.gallery))]
+        return [*ids, self.query["viewpoint"], self.gallery["viewpoint"]]
 
     def evaluate(
         self, query_rows: Any, gallery_rows: Any, rerank: bool = False, per_camera: bool = False
