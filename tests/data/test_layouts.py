@@ -259,6 +259,7 @@ def test_markets_distractors_are_nobody_unless_that_number_is_asked_for(tmp_path
         "#recycle/3_c1_0.jpg",
         "$RECYCLE.BIN/0.jpg",
         "__MACOSX/1/0.jpg",
+        "~snapshot/hourly/1/0.jpg",
         "thumbnails/0.jpg",
         "test/0.jpg",
         "2 - Copy/0.jpg",

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import profile_for, put_pictures, saved_csv
-from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.catalog import Catalog
 from unireid.data.own import OwnSet

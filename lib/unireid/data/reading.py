@@ -33,8 +33,8 @@ RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 UNREAD_SUFFIXES = (".jp2", ".j2k", ".jxl", ".ppm", ".pgm", ".pnm", ".tga", ".psd", ".exr", *RAW_SUFFIXES)
 # What systems keep beside a user's files: hidden ones, a NAS's thumbnails and bins, and the like.
 SYSTEM = re.compile(
-    r"(?i)[.$]|[@#](eadir|recycle|snapshot|tmp|recently|sharebin|syno|_)|__macosx|lost\+found|recycler$"
-    r"|system volume information|network trash folder"
+    r"(?i)[.$]|[@#~](eadir|recycle|snapshot|tmp|recently|sharebin|syno|_)|__macosx|lost\+found|recycler$"
+    r"|system volume information|network trash folder|found\.\d+$"
 )
 JUNK = "(00)?[-\N{MINUS SIGN}][0-9]+"  # the identity of a crop that shows nobody; MARS writes 00-1
 # What programs and people write in a cell that has no value.
