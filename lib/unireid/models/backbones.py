@@ -39,22 +39,16 @@ def require_supported(spec: Any) -> None:
         )
         require(config.has_weights or not spec.pretrained, f"timm has no pretrained weights for {spec.name}.")
         needs = {"mean": config.mean, "std": config.std}
-    elif spec.library == "open_clip" and spec.pretrained:
+    elif spec.library == "open_clip" and is_image and spec.pretrained:
         import open_clip
 
         needs = open_clip.get_pretrained_cfg(spec.name, spec.tag).copy()
-        require(
-            not needs.get("quick_gelu") or spec.name.endswith("-quickgelu"),
-            f"The weights {spec.tag} were trained with QuickGELU, so they need name: {spec.name}-quickgelu.",
-        )
         with suppress(TypeError, KeyError):  # The trunk refuses what is no plain transformer.
             needs["patch"] = open_clip.get_model_config(spec.name)["vision_cfg"]["patch_size"]
-    if not (is_image and spec.pretrained):
-        return
     wrong = [
         f"{name}: {np.array(needs[name]).tolist()}"
         for name in ("mean", "std", "patch")
-        if name in needs and not np.allclose(getattr(spec, name), needs[name], atol=1e-4)
+        if spec.pretrained and name in needs and not np.allclose(getattr(spec, name), needs[name], atol=1e-4)
     ]
     require(not wrong, f"The weights of {spec.name} need {', '.join(wrong)}.")
 
