@@ -47,6 +47,11 @@ def test_one_shape_in_other_colours_is_another_image():
     assert numbers(map(drawn, ["red", "green", "blue", "red"])).tolist() == [0, 1, 2, 0]
 
 
+def test_a_mirrored_image_is_a_copy():
+    noise = np.random.default_rng(0).integers(256, size=(2, 32, 16, 3), dtype=np.uint8)
+    assert numbers(map(Image.fromarray, [*noise, noise[0, :, ::-1]])).tolist() == [0, 1, 0]
+
+
 def test_near_hashes_are_found_among_many():
     rng = np.random.default_rng(0)
     bits = rng.random((5000, 256)) < 0.5

@@ -24,16 +24,17 @@ def look_of(pixels: np.ndarray) -> np.ndarray:
 
 
 def image_numbers(table: pd.DataFrame) -> np.ndarray:
-    """A number for each row. Copies share theirs, even if they were resized or saved again.
+    """A number for each row. Copies share theirs, even if they were resized, mirrored or saved again.
 
     All pairs would be too many. Copies agree in most stretches of their hash, so the rows are sorted by one
     stretch after another, and only neighbours are compared.
     """
     looks = np.ascontiguousarray(table[LOOK]).view(np.uint8)
-    pixels = table["pixels"].to_numpy()
+    looks = np.vstack([looks, _mirrored(looks)])
+    pixels = np.tile(table["pixels"], 2)
     stretches = (looks[:, start : start + 8].view(np.uint64).ravel() for start in range(0, 25, 2))
     pairs = []
-    for key in chain([pixels], stretches):
+    for key in chain([pixels[: len(table)]], stretches):
         order = key.argsort()
         near = np.flatnonzero(np.bitwise_count(key[order[1:]] ^ key[order[:-1]]) <= BITS / 2)
         first = order[near]
@@ -43,9 +44,15 @@ def image_numbers(table: pd.DataFrame) -> np.ndarray:
         is_read = (pixels[first] != 0) & (pixels[second] != 0)
         is_copy = (bits <= BITS) & (levels <= LEVELS) & is_read
         pairs.append([first[is_copy], second[is_copy]])
-    edges = np.hstack(pairs)
+    edges = np.hstack(pairs) % len(table)
     graph = coo_array((np.ones(edges.shape[1]), edges), (len(table), len(table)))
     return connected_components(graph, directed=False)[1].astype(np.uint64)
+
+
+def _mirrored(looks: np.ndarray) -> np.ndarray:
+    """A mirror turns the sign of every other frequency, and swaps the left and right patches."""
+    patches = looks[:, 32:].reshape(-1, 4, 2, 3)[:, :, ::-1]
+    return np.hstack([looks[:, :32] ^ 0b01010101, patches.reshape(-1, 24)])
 
 
 def links_of(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
