@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import profile_for, put_pictures, saved_csv
-from unireid import UserError
 from unireid.data import read_dataset
 from unireid.data.catalog import Catalog
 from unireid.data.own import OwnSet
@@ -84,8 +83,8 @@ def test_folders_by_split_and_by_person(tmp_path):
         ["NA", "test"],
     ]
     put_pictures(tmp_path, "extra/e.png")
-    with pytest.raises(UserError, match="a person or a split"):
-        read_dataset(tmp_path)
+    with pytest.warns(UserWarning, match="in no split's folder"):
+        assert read_dataset(tmp_path).equals(table)
 
 
 def test_a_public_sets_test_people_are_known_in_a_users_listing(real_root, tmp_path):

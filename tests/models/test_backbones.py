@@ -64,6 +64,7 @@ def test_each_kind_of_text_backbone_gives_its_librarys_embeddings(tmp_path, kind
         (CNN | {"pretrained": "no_such_file.pth"}, "names weights"),
         (CLIP | {"pretrained": "no_such_file.pth"}, "is no file, and no tag"),
         (CLIP | {"name": "ViT-B-32", "pretrained": "openai"}, "need patch: 32"),
+        (CNN | {"name": "resnet200", "pretrained": True}, "no pretrained weights"),
         (CNN | {"name": "vit_tiny_patch16_224"}, "only CNNs"),
         (CNN | {"name": "resnet18.a1_in1k", "pretrained": True}, r"need mean: \[0.485"),
         (CNN | {"layers": 9}, "does not run"),

@@ -37,6 +37,7 @@ def require_supported(spec: Any) -> None:
             f"Of timm's models only CNNs that take any size are supported, and {spec.name} is none. For a "
             "transformer, use open_clip or transformers.",
         )
+        require(config.has_weights or not spec.pretrained, f"timm has no pretrained weights for {spec.name}.")
         needs = {"mean": config.mean, "std": config.std}
     elif spec.library == "open_clip" and is_image and spec.pretrained:
         import open_clip
