@@ -17,7 +17,7 @@ from unireid.study import scheduler
 def train_for_ever(out, pipe):
     os.dup2(pipe.fileno(), 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A test that runs in the background lacks it.
-    runner.side_by_side = lambda _: 2
+    runner.processes_for = lambda *_: (2, 1)
     sys.exit(run_study(out, "--only=04", "--set=stage1.steps=100000"))
 
 

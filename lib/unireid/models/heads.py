@@ -63,7 +63,8 @@ class Branch(nn.Module):
         states = tower.states(pixels, self.blocks)
         lasts = {"t2i": self.trunk, "i2i": tower.trunk.cut(self.blocks)[1]}
         necks = {"t2i": self.neck, "i2i": tower.neck}
-        return {task: run_last(lasts[task], pooled_only, states).with_neck(necks[task]) for task in tasks}
+        pooled = {"t2i": pooled_only, "i2i": True}  # A photo query reads no tokens.
+        return {task: run_last(lasts[task], pooled[task], states).with_neck(necks[task]) for task in tasks}
 
 
 class PatchDecoder(nn.Module):
