@@ -90,3 +90,11 @@ def test_each_gpu_gets_a_run_of_its_own_if_there_are_runs_enough(open_study, mon
 
 def test_no_two_workers_take_one_gpu(tmp_path):
     assert [scheduler._own_number(tmp_path) for _ in range(3)] == [0, 1, 2]
+
+
+def test_a_chain_of_runs_gets_every_core(open_study, monkeypatch):
+    study = open_study()
+    monkeypatch.setattr(scheduler, "side_by_side", lambda _: 4)
+    chain = {"ours": study.stage2(study.stage1())}
+    for arms, expected in (chain, 1), (chain | {"rde": study.stage2(frozen=False)}, 2):
+        assert scheduler.processes_for(study.runs, plan_of(study, arms).jobs) == (expected, 1)

@@ -97,7 +97,9 @@ def processes_for(runs: RunCache, jobs: list[Job]) -> tuple[int, int]:
     """How many runs to train at once, and among how many GPUs to share each."""
     profile = runs.workspace.profile
     if not (profile.every_gpu and str(runs.workspace.device) == "cuda"):
-        return side_by_side(profile) if len(jobs) > 1 else 1, 1
+        # Runs that each start from the last would leave all cores but one idle.
+        last = {job.arm for job in jobs} - {job.arm.start for job in jobs}
+        return min(side_by_side(profile), max(len(last), 1)), 1
     gpus = torch.cuda.device_count()
     waiting = {job.arm for job in jobs}
     can_start = sum(job.arm.start not in waiting for job in jobs)
