@@ -59,7 +59,7 @@ EXPLORE = "import unireid; unireid.explore({}, interactive=True)"
 TRACE = "only('torch.onnx.export')"
 SWEEP = "sweep --set stage2.loss.margin="
 TESTED = "decode('market/query', 'market/bounding_box_test')"
-REPORT = """only('nbconvert.HTMLExporter.from_notebook_node')
+REPORT = """only()
 from unireid.batch.runner import *
 workspace = Workspace(Parameters())
 write_report(workspace, current_record(workspace))"""

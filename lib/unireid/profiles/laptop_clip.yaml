@@ -1,4 +1,4 @@
-about: Real data, and CLIP ViT-B/16 with its last two blocks trained from a cache. The first run fills that, in about half an hour.
+about: Real data, and CLIP ViT-B/16 with its last two blocks trained from a cache. The first run fills that, in 10 to 30 minutes.
 data:
   multi_camera: [market1501]
   captioned: [market1501_tracks]
