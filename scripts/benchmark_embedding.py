@@ -85,7 +85,7 @@ def measure(name: str, images: list, device: str, rounds: int) -> pd.DataFrame:
         works[way, f"{kind}: ms for one"] = partial(embed, inputs[kind][:1])
     for key, seconds in best_seconds(works, rounds, pick_device(device)).items():
         rows[key] = 1000 * seconds if "ms" in key[1] else len(images) / seconds
-    return pd.Series(rows).unstack(sort=False)
+    return pd.Series(rows).unstack()
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def stage2(device: torch.device, tiny: bool) -> pd.DataFrame:
                 objective = Stage2Objective(chosen, table, new_model(chosen)).to(device).train()
                 for part, work in _passes(objective, Path(folder)).items():
                     works[f"{way}, encoder {encoder}", part] = work
-        times = 1000 * pd.Series(best_seconds(works, 20 if on_gpu else 2, device)).unstack(sort=False)
+        seconds = pd.Series(best_seconds(works, 20 if on_gpu else 2, device))
+    # pandas 2.2 mixes up the cells with `sort=False`.
+    times = 1000 * seconds.unstack().loc[seconds.index.unique(0), seconds.index.unique(1)]
     filling = times.reindex(columns=["filling"])["filling"].fillna(0)  # A fast GPU has no cache to fill.
     times["epoch"] = times["step"] + times["noise pass"] + filling / arm.epochs
     times["times the first"] = times["epoch"].iloc[0] / times["epoch"]
