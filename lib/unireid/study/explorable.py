@@ -38,8 +38,10 @@ def saved_models(
     if arms is None:
         distinct: dict[tuple, SavedModel] = {}
         for model in _of_study(cache):
-            if model.runs not in distinct or (model.arm in first and distinct[model.runs].arm not in first):
-                distinct[model.runs] = model
+            # Runs that differ only in how often they were scored end in the same weights.
+            key = model.is_stale, *(read_record(run)["weights"] for run in model.runs)
+            if key not in distinct or (model.arm in first and distinct[key].arm not in first):
+                distinct[key] = model
         found = list(distinct.values())
     else:
         found = list(dict.fromkeys(_of_arms(cache, notebook, arms)))
