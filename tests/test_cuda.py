@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import unireid
-from tests.helpers import KINDS, arm_of
+from tests.helpers import KINDS, VIT, arm_of
 from tests.training.test_caching import last_blocks_arm
 from tests.training.test_distributed import assert_same_update, updates, updates_of_two
 from unireid.metrics import evaluate
@@ -64,3 +64,14 @@ def test_two_gpus_make_the_update_of_one_with_batch_norm(tmp_path):
     found = updates(tmp_path / "one", "cuda"), *updates_of_two(tmp_path / "two", "cuda")
     for kind in KINDS:
         assert_same_update(*(each[kind] for each in found))
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_no_attention_is_compiled_for_each_length_of_caption(open_study, recompute):
+    study = open_study(device="cuda", overrides={"gradient_checkpointing": recompute})
+    tower = VIT | {"width": 64, "head_width": 64}
+    arm = study.stage2(None, frozen=False, image=tower, text=tower, precision="bf16", watches=0)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        study.train(arm)
+    kernels = {event.key for event in profile.key_averages() if "aten::_scaled_dot_product" in event.key}
+    assert kernels and not any("cudnn" in name for name in kernels)

@@ -21,6 +21,7 @@ STEPS = 10_000  # of a threshold, between the cosines 0 and 1
 ITSELF = 1 - 1e-4  # the least cosine of two embeddings of one image, in half precision too
 FEWEST_IN_A_CAMERA = 20
 Rows = list[np.ndarray]  # for each query, some rows of the gallery
+NO_ROWS = np.empty(0, int)
 
 
 @dataclass(frozen=True)
@@ -143,16 +144,19 @@ def _compared(
     if query_cameras is None and gallery_cameras is None:
         query_cameras, gallery_cameras = (np.full(size, np.nan) for size in sizes)
     query_cameras, gallery_cameras = _codes(query_cameras, gallery_cameras, sizes, "cameras")
+    rows_of = pd.Series(gallery_ids).groupby(gallery_ids).indices
     with embedding(gallery.device, "fp32"):
         reranked = Reranking(query, gallery) if rerank else None
         for start, cosines in cosine_blocks(query, gallery, chunk):
-            own = [np.flatnonzero(gallery_ids == person) for person in query_ids[start : start + chunk]]
+            own = [rows_of.get(person, NO_ROWS) for person in query_ids[start : start + chunk]]
             matches = []
-            for cosine, rows, camera in zip(cosines, own, query_cameras[start:], strict=False):
+            for place, rows in enumerate(own):
+                camera = query_cameras[start + place]
                 is_match = gallery_cameras[rows] != camera
                 is_unknown = np.minimum(gallery_cameras[rows], camera) < 0
                 if is_unknown.any():
-                    is_match = np.where(is_unknown, cosine[rows].numpy(force=True) < ITSELF, is_match)
+                    is_another = cosines[place, rows].numpy(force=True) < ITSELF
+                    is_match = np.where(is_unknown, is_another, is_match)
                 matches.append(rows[is_match])
             yield reranked(cosines, start) if reranked else cosines, matches, own
 

@@ -27,4 +27,5 @@ joint_weight: 0.3
 workers: 16
 every_gpu: true
 needs_gpu: true
-pace: {measured: false, stage1_step: 0.3, trained_step: 0.15, frozen_step: 0.06, run: 60, photo_scores: 300, notebook: 120}
+# Its steps were timed on one H100, with the noise pass. The rest is a guess.
+pace: {measured: false, stage1_step: 0.125, trained_step: 0.09, frozen_step: 0.07, run: 60, photo_scores: 300, notebook: 120}

@@ -14,6 +14,7 @@ from unireid.models.towers import ImageTower
 from unireid.models.trunks import Transformer
 from unireid.training.objective import Objective
 from unireid.utils.distributed import BATCH_NORM, sync_batch_norm
+from unireid.utils.precision import attention_for_any_length
 
 
 @contextmanager
@@ -41,7 +42,8 @@ def sped_up(objective: Objective, workers: int, compiled: bool, recompute: bool)
     for block in blocks:
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     try:
-        yield
+        with attention_for_any_length():  # also going backward, where blocks may be run again
+            yield
     finally:
         for block in blocks:
             del block.forward  # It refers to its own block, which would then never be freed.

@@ -1,10 +1,11 @@
 """The one place that chooses the arithmetic: for training, caching, scoring, indexing and the explorer."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unireid.utils.devices import temporarily
 from unireid.utils.kernels import Kernels
@@ -67,10 +68,16 @@ def without_tf32() -> Iterator[None]:
         yield
 
 
+def attention_for_any_length() -> AbstractContextManager:
+    """cuDNN's attention compiles itself for each new length of caption: 0.7 s on an H100, for no gain."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
 @contextmanager
 def embedding(
     device: torch.device, precision: Precision, large: bool = False, steady: bool = False
 ) -> Iterator[None]:
     """The context for embeddings and scores, whatever a caller has set."""
-    with without_tf32(), computing(device, embedding_dtype(device, precision, large, steady), large):
+    dtype = embedding_dtype(device, precision, large, steady)
+    with without_tf32(), attention_for_any_length(), computing(device, dtype, large):
         yield
