@@ -16,8 +16,8 @@ import pandas as pd
 from unireid import cli
 from unireid.study import Record
 from unireid.study.parameters import Parameters
-from unireid.study.record import current_record, remove_outdated_views
-from unireid.study.scores import weights_of
+from unireid.study.record import current_record, remove_outdated_views, stored_question
+from unireid.study.scores import Score, weights_of
 from unireid.study.workspace import Workspace
 from unireid.utils.errors import UserError
 
@@ -25,14 +25,12 @@ PUBLISHED = Path(__file__).parents[1] / "outputs/published"
 # By name, because other figures and tables show people and captions.
 POOLED = [
     "results.json",
-    *(f"tables/{name}.csv" for name in ("tuning", "checks", "00_origins", "08_validation")),
+    *(f"tables/{name}.csv" for name in ("tuning", "checks", "00_origins", "08_validation", "08_per_camera")),
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier", "map", "cosine")),
-]
-# These need weights, so they show only the first seed that a study was given.
-UNPOOLED = [
-    *(f"tables/{name}.csv" for name in ("00_premises", "00_validation", "08_map_check", "08_costs")),
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("during_stage2", "forgetting")),
 ]
+# These need weights, so they show only the first seed that a study was given.
+UNPOOLED = [f"tables/{name}.csv" for name in ("00_premises", "00_validation", "08_map_check", "08_costs")]
 
 
 def restore(workspace: Workspace, target: Path) -> None:
@@ -43,6 +41,11 @@ def restore(workspace: Workspace, target: Path) -> None:
                 f"Other code, settings or data made {target}, so no seed can be pooled with it. "
                 "Run all of its seeds with `unireid study`, and publish that."
             )
+    for published in target.glob("questions/*.json"):  # so that a later notebook can join them
+        file = workspace.folder.path / published.relative_to(target)
+        if not stored_question(workspace, published.stem).rows:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(published, file)
     for packed in target.glob("scores/*.parquet"):
         for name, content in pd.read_parquet(packed).to_numpy():
             file = workspace.folder.path / f"scores/{name}.json"
@@ -62,10 +65,6 @@ def publish(workspace: Workspace, target: Path) -> None:
         raise UserError(f"{study} lacks seed {seed} of notebook {notebook}, which is published.")
     facts = [fact for results in record.results.values() for fact in results.facts]
     trainings = {pair for fact in facts for pair in weights_of(fact).items()}
-    if len(trainings) > len(dict(trainings)):
-        raise UserError(
-            "One run has other weights in one notebook than in another. Run them all in one study."
-        )
 
     files = [study / f"questions/{notebook}.json" for notebook in record.results]
     files += [file for pattern in POOLED for file in study.glob(pattern)]
@@ -84,13 +83,19 @@ def publish(workspace: Workspace, target: Path) -> None:
 
 
 def _pack(folder: Path, trainings: set[tuple[str, str]], file: Path) -> None:
-    """A file for each seed, which a later seed leaves as it is. It has the validation scores too."""
+    """A file for each seed, which a later seed leaves as it is. It has validation scores and curves too."""
     scores = [json.loads(each.read_bytes()) for each in sorted(folder.glob("*.json"))]
-    rows = [(score["name"], json.dumps(score)) for score in scores if weights_of(score).items() <= trainings]
+    rows = [(score["name"], json.dumps(score)) for score in scores if _belongs(score, trainings)]
     table = pd.DataFrame(rows, columns=["name", "score"])
     if rows and not (file.exists() and pd.read_parquet(file).equals(table)):
         file.parent.mkdir(exist_ok=True)
         table.to_parquet(file, index=False, compression="zstd", compression_level=19)
+
+
+def _belongs(score: Score, trainings: set[tuple[str, str]]) -> bool:
+    """A control may have a curve and no test score, so for a curve it is the start that counts."""
+    runs = list(weights_of(score).items())
+    return set(runs[:1] if "points" in score else runs) <= trainings
 
 
 def _began_with_seed_0(study: Path, notebook: str) -> bool:

@@ -1,65 +1,106 @@
 """The same small search on validation people for each method: python scripts/tune.py --profile demo
 
-Each setting is tried at the profile's value and one step to either side, and judged by the task that its arms
-are trained for. Put the winners into the profile. No test score is computed.
+Each setting is tried at the profile's value and one step to either side, and judged by the task that its arm
+is trained for. Where methods share a setting, put the value with the best mean into the profile. No test
+score is computed.
 """
 
 import argparse
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
 from unireid.study import Study
 from unireid.study.planning import Plan
 from unireid.study.scheduler import side_by_side, train_ahead
+from unireid.study.scores import benchmarks_of, score_of
 from unireid.training.arms import Arm
+from unireid.training.recipes import Optimiser
 from unireid.utils.files import write_csv
 
 STEPS = (-1, 0, 1)
-FACTOR, COSINE = 3.0, 0.1  # one step of a rate or a weight, and of a threshold
+FACTOR = 3.0  # one step of a rate or a weight
+SHIFT = 0.1  # one step of a threshold or a decay
 
 
-def candidates(study: Study, step: int) -> dict[str, tuple[str, list[Arm], list[str]]]:
-    """By setting: its value at this step, the arms that it is tried on, and the tasks that judge them."""
-    encoder, factor = study.stage1(), FACTOR**step
-    first, second = encoder.optimiser, study.profile.stage2.optimiser
-    rates = {"text_rate": factor * second.text_rate, "new_rate": factor * second.new_rate}
-    names = ("drop_below", "move_above", "merge_above")
-    thresholds = {name: round(getattr(encoder.dynamix, name) + COSINE * step, 2) for name in names}
-    joint, own_rate = study.joint(encoder), {"image_rate": factor * first.image_rate}
-    tuned_rate = {"image_rate": factor * second.image_rate}
-    tuned = [study.stage2(start, frozen=False, optimiser=tuned_rate) for start in (None, encoder)]
-
-    def listed(values: dict[str, float]) -> str:
-        return " / ".join(f"{value:.2g}" for value in values.values())
-
-    found: dict[str, tuple[str, list[Arm], list[str]]] = {
-        "stage 1's image rate": (listed(own_rate), [encoder.but(optimiser=own_rate)], ["i2i"]),
-        "stage 2's text and head rates": (listed(rates), [study.stage2(encoder, optimiser=rates)], ["t2i"]),
-        "a trained stage 2's image rate": (listed(tuned_rate), tuned, ["t2i"]),
-        "DynaMix's thresholds": (listed(thresholds), [study.dynamix(dynamix=thresholds)], ["i2i"]),
-        "joint training's weight": (
-            f"{factor * joint.weight:.2g}",
-            [joint.but(weight=factor * joint.weight)],
-            ["i2i", "t2i"],
-        ),
-    }
-    if "joint" in study.profile.left_out:
-        del found["joint training's weight"]
-    return found
+class Try(NamedTuple):
+    setting: str
+    method: str
+    values: dict[str, float]
+    arm: Arm
+    tasks: tuple[str, ...]
 
 
-def search(study: Study) -> pd.DataFrame:
-    tried = [(setting, step, *rest) for step in STEPS for setting, rest in candidates(study, step).items()]
-    every = {f"candidate {number}": arm for number, arm in enumerate(arm for row in tried for arm in row[3])}
-    list(train_ahead(study.runs, Plan(study.runs, every).jobs, "val", side_by_side(study.profile)))
-    rows = []
-    for setting, step, value, arms, tasks in tried:
-        scores = study.validated({f"candidate {number}": arm for number, arm in enumerate(arms)})
-        scores = scores.loc[list(study.parameters.seeds)]  # Other stored seeds may differ between the steps.
-        judge = " and ".join(tasks).upper().replace("AND", "and")
-        rows.append((setting, judge, step, value, scores[tasks].mean(axis=None)))
-    table = pd.DataFrame(rows, columns=["setting", "judged by", "step", "value", "mAP"])
-    return table.sort_values(["setting", "step"]).set_index("setting")
+def image_rate(optimiser: Optimiser, step: int) -> dict[str, float]:
+    """With layer decay, a higher rate goes with a steeper decay, so that the early blocks stay slow."""
+    values = {"image_rate": float(f"{FACTOR**step * optimiser.image_rate:.3g}")}
+    if optimiser.layer_decay < 1:
+        values["layer_decay"] = round(optimiser.layer_decay - SHIFT * step, 2)
+    return values
+
+
+def tries(study: Study, step: int) -> Iterator[Try]:
+    factor = FACTOR**step
+    encoder = study.stage1()
+    dynamix = study.dynamix()
+    frozen = study.stage2(encoder)
+    rde = study.stage2(None, frozen=False)
+
+    values = image_rate(encoder.optimiser, step)
+    for method, arm in {"two stages": encoder, "DynaMix": dynamix}.items():
+        yield Try("image rate", method, values, arm.but(optimiser=values), ("i2i",))
+    values = image_rate(rde.optimiser, step)
+    yield Try("image rate", "RDE", values, rde.but(optimiser=values), ("t2i",))
+
+    for method, arm in {"two stages": frozen, "RDE": rde}.items():
+        values = {name: factor * getattr(arm.optimiser, name) for name in ("text_rate", "new_rate")}
+        yield Try("text rates", method, values, arm.but(optimiser=values), ("t2i",))
+        if arm.text_blocks:
+            values = {"text_blocks": max(int(2**step * arm.text_blocks), 1)}
+            yield Try("text blocks", method, values, arm.but(**values), ("t2i",))
+
+    names = "drop_below", "move_above", "merge_above"
+    values = {name: round(getattr(dynamix.dynamix, name) + SHIFT * step, 2) for name in names}
+    yield Try("thresholds", "DynaMix", values, dynamix.but(dynamix=values), ("i2i",))
+
+    if "joint" not in study.profile.left_out:
+        joint = study.joint(encoder)
+        values = {"weight": factor * joint.weight}
+        yield Try("weight", "joint training", values, joint.but(**values), ("i2i", "t2i"))
+
+
+def validated(study: Study, tried: Try) -> float:
+    """The mean mAP over its tasks, their benchmarks and the study's seeds."""
+    plan = Plan(study.runs, {"tried": tried.arm})
+    scores = pd.DataFrame(
+        score_of(study.runs, run, benchmark)
+        for seed in plan.seeds
+        for run in plan.runs_of("tried", seed)
+        for benchmark in benchmarks_of(run, study.data, "val")
+        if benchmark.task in tried.tasks
+    )
+    return scores.groupby("task")["map"].mean().mean()
+
+
+def search(study: Study, only: Collection[str] = ()) -> pd.DataFrame:
+    every = [
+        (step, each) for step in STEPS for each in tries(study, step) if not only or each.setting in only
+    ]
+    arms = {f"try {number}": each.arm for number, (_, each) in enumerate(every)}
+    list(train_ahead(study.runs, Plan(study.runs, arms).jobs, "val", side_by_side(study.profile)))
+    rows = [
+        {
+            "setting": each.setting,
+            "method": each.method,
+            "judged by": " and ".join(task.upper() for task in each.tasks),
+            "step": step,
+            "value": " / ".join(f"{value:.2g}" for value in each.values.values()),
+            "mAP": validated(study, each),
+        }
+        for step, each in every
+    ]
+    return pd.DataFrame(rows).sort_values(["setting", "method", "step"]).set_index("setting")
 
 
 if __name__ == "__main__":
@@ -67,8 +108,11 @@ if __name__ == "__main__":
     for option in ("--profile", "--data-root", "--out", "--device"):
         parser.add_argument(option, default=argparse.SUPPRESS)
     parser.add_argument("--overrides", default="{}", help='for shorter runs, such as "{stage1.epochs: 1}"')
-    study = Study("tune", **vars(parser.parse_args()))
-    table = search(study)
+    parser.add_argument("--only", nargs="+", default=(), help='some of the settings, such as "image rate"')
+    options = vars(parser.parse_args())
+    only = options.pop("only")
+    study = Study("tune", **options)
+    table = search(study, only)
     # It is no view, since it must outlast the change to the profile that it leads to.
     with study.workspace.folder.writing("tables/tuning.csv", is_view=False) as draft:
         write_csv(table.assign(source=study.source).reset_index(), draft)

@@ -1,6 +1,7 @@
 """A model on a benchmark: its embeddings, their scores, and what it costs to serve."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import pandas as pd
@@ -11,8 +12,10 @@ from tqdm import tqdm
 from unireid.data.benchmarks import Benchmark
 from unireid.data.images import read_image
 from unireid.data.loader import read_ahead
+from unireid.metrics import Scores
 from unireid.models.model import ReidModel, whole
 from unireid.utils.devices import best_seconds
+from unireid.utils.errors import UserError
 
 
 def embed(model: ReidModel, benchmarks: Sequence[Benchmark], quiet: bool = True) -> Iterable[tuple]:
@@ -32,21 +35,27 @@ def embed(model: ReidModel, benchmarks: Sequence[Benchmark], quiet: bool = True)
         yield query, torch.from_numpy(rows[paths.get_indexer(each.gallery["path"])]).to(model.device)
 
 
-def score(model: ReidModel, benchmark: Benchmark, by_head: bool = True) -> dict:
-    """The metrics of the fused embedding and of each head, and each person's mean AP."""
+def score(model: ReidModel, benchmark: Benchmark, in_detail: bool = True) -> dict:
+    """The metrics and each person's mean AP. The details are per camera for photos, and by head for text."""
     [(query, gallery)] = embed(model, [benchmark])
-    scores = benchmark.evaluate(query, gallery)
-    aps = pd.Series(scores.ap, index=benchmark.query["person"]).dropna()
-    people = aps.groupby(level=0).agg(ap="mean", queries="size").reset_index()
-    found: dict = scores.metrics | {"skipped": scores.skipped, "people": people.to_dict("list")}
+    found = _summary(benchmark, benchmark.evaluate(query, gallery))
+    if benchmark.task == "i2i" and in_detail:
+        with suppress(UserError):  # The cameras are unknown, or one has too few images.
+            found["per_camera"] = _summary(benchmark, benchmark.evaluate(query, gallery, per_camera=True))
     if benchmark.task == "t2i":
         found["captions_cut"] = model.text_tower.tokenizer.share_cut(benchmark.query["caption"].tolist())
         found["heads"] = {
             head: benchmark.evaluate(query[:, columns], gallery[:, columns]).metrics
             for head, columns in model.head_columns().items()
-            if by_head
+            if in_detail
         }
     return found
+
+
+def _summary(benchmark: Benchmark, scores: Scores) -> dict:
+    aps = pd.Series(scores.ap, index=benchmark.query["person"]).dropna()
+    people = aps.groupby(level=0).agg(ap="mean", queries="size").reset_index()
+    return scores.metrics | {"skipped": scores.skipped, "people": people.to_dict("list")}
 
 
 def serving_costs(systems: Mapping[str, Sequence[ReidModel]], paths: Iterable[str]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """`laptop_clip`'s roles, on its four downloads in miniature."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from tests.helpers import CLIP, put_captions, put_pictures
 from unireid import UserError
 from unireid.cli import main
 from unireid.data import market_attributes
-from unireid.study import Claim
+from unireid.data.roles import NEW_CAMERAS, OWN_CAMERAS
+from unireid.study import Claim, Record
 
 MARKET = "Market-1501-v15.09.15"
 # The manifests' subset has Market's 1, 4-6, 10, 12, 15 and 18, and CUHK01's 5, 10, 14 and 17-19.
@@ -36,7 +38,7 @@ def root(tmp_path):
         root / MARKET,
         *market("bounding_box_train", range(1, 7), {1: 3, 2: 2}),
         *market("bounding_box_test", [0, *range(10, 16)], {1: 2, 3: 7}),
-        "query/0011_c3s1_000009_00.jpg",
+        *(f"query/{who:04d}_c{camera}s1_000009_00.jpg" for who in (10, 11, 13) for camera in (1, 3)),
     )
     put_pictures(
         root / "CUHK01/campus", *(f"{who:04d}00{n}.png" for who in (1, 2, 5, 10, 14, 17) for n in "1234")
@@ -72,9 +74,11 @@ def opened(open_study, root):
     small = {
         "image": tower | {"size": [32, 16], "patch": 8},
         "stage1": {"text": tower, "epochs": 1, "steps": 2, "batch": batch, "captioned_batch": batch},
-        "stage2": {"text": tower},
+        "stage2": {"text": tower, "text_blocks": 2},
     }
-    return lambda: open_study(profile="laptop_clip", data_root=root, overrides=small)
+    return lambda **changes: open_study(
+        profile="laptop_clip", data_root=root, overrides=small | changes.pop("overrides", {}), **changes
+    )
 
 
 def numbers(table):
@@ -85,9 +89,13 @@ def test_each_role_has_its_own_people_and_nobody_held_out_is_trained_on(opened):
     data = opened().data
     mix, tracks = (data.training([name]) for name in ("market1501", "market1501_tracks"))
     assert numbers(mix) == [1, 2, 3, 6] and set(mix.groupby(["person", "camera"]).size()) == {2}
-    assert numbers(tracks) == [11, 13, 14, 15] and set(tracks["camera"]) == {3} and len(tracks) == 4 * 6
+    assert numbers(tracks) == [14, 15] and set(tracks["camera"]) == {3} and len(tracks) == 2 * 6
+    market = data.benchmark("i2i", "market1501")
+    assert numbers(market.gallery) == [11, 13] and market.query is market.gallery  # 10 has captions.
     cuhk01 = data.benchmark("i2i", "cuhk01").gallery
-    assert numbers(cuhk01) == [1, 2] and cuhk01["camera"].tolist() == [1, 1, 2, 2] * 2
+    assert numbers(cuhk01) == [1, 2] and cuhk01["camera"].tolist() == [1, 2] * 2
+    assert [each.name for each in data.benchmarks["val"]] == ["cuhk03_np", "market1501", "cuhk_pedes"]
+    assert numbers(data.benchmarks["val"][1].gallery) == [4]
     assert numbers(data.training(["cuhk01"])) == [5]
     photos = data.benchmarks["val"][0].gallery
     assert len(numbers(photos)) == 2 and not set(numbers(photos)) & set(numbers(data.training(["cuhk03_np"])))
@@ -143,3 +151,26 @@ def test_only_what_read_the_made_captions_is_marked(opened):
     )
     study.judge(results, Claim(id="4.1", claim="It is better", task="i2i", better="ours", worse="rde"))
     assert "†" in study.verdict("4.1").row["note"]
+
+
+def test_fewer_test_people_leave_the_others_to_train_on(opened, root):
+    put_pictures(root / MARKET, "query/0014_c1s1_000009_00.jpg", "query/0014_c3s1_000009_00.jpg")
+    data = opened(overrides={"data.test_people.market1501": 2}).data
+    tested = numbers(data.rows("market1501", "test"))
+    assert len(tested) == 2
+    assert sorted(tested + numbers(data.training(["market1501_tracks"]))) == [11, 13, 14, 15]
+
+
+@pytest.mark.slow
+def test_curves_keep_the_two_kinds_of_camera_apart_and_outlast_their_runs(opened):
+    study = opened()
+    arms = {"unfrozen": study.stage2(study.stage1(), frozen=False, watches=1)}
+    first = study.curves(arms)
+    assert first["i2i"].tolist() == pytest.approx(first[[OWN_CAMERAS, NEW_CAMERAS]].mean(axis=1).tolist())
+    shutil.rmtree(study.folder / "runs")
+
+    later = opened(seeds=[1])
+    both = later.curves(arms, every_seed=True)
+    assert both["seed"].tolist() == [0, 0, 1, 1] and both[:2].drop(columns="seed").equals(first)
+    assert later.run(arms).seeds == [1]
+    assert Record(later.folder).results["test"].curves["t2i"].tolist() == pytest.approx(both["t2i"].tolist())

@@ -5,11 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from unireid.data.roles import NEW_CAMERAS, OWN_CAMERAS
 from unireid.metrics import METRICS
 from unireid.study import Claim, Difference, NotRun, Record, paper
 from unireid.study.results import Question, Results
 from unireid.study.statistics import Interval, holm, paired_interval
-from unireid.study.verdicts import Verdict, for_reading, judge, scorecard
+from unireid.study.verdicts import Verdict, for_reading, judge, rows_for, scorecard
 
 
 def simulated(rng, effect, seeds=3, person_noise=5.0, seed_noise=0.5, people=200):
@@ -74,7 +75,7 @@ def test_holms_steps():
     assert holm(p, 4).sort_index().tolist() == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
-def results_of(people, seen=()):
+def results_of(people, seen=(), **said):
     """From a table of APs by arm, seed, task, benchmark and person."""
     rows, scores = [], []
     for (arm, seed, task, benchmark), own in people.groupby(["arm", "seed", "task", "benchmark"]):
@@ -83,7 +84,7 @@ def results_of(people, seen=()):
         scores.append(
             dict.fromkeys(METRICS, 0) | {"people": own[["person", "ap", "queries"]].to_dict("list")}
         )
-    question = Question(notebook="mine", arms=dict.fromkeys(people["arm"], ""), rows=rows)
+    question = Question(notebook="mine", arms=dict.fromkeys(people["arm"], ""), rows=rows, **said)
     return Results(question, scores.__getitem__)
 
 
@@ -94,6 +95,25 @@ def ahead_by(effect, **claim):
     gains = pd.concat([gains, gains.assign(benchmark="b", ap=gains["ap"] - 6)])
     results = results_of(pd.concat([gains.assign(arm="a"), gains.assign(arm="b", ap=0.0)]), seen=["a"])
     return judge(Claim(id="x", claim="x", task="i2i", better="a", worse="b", **claim), results)
+
+
+@pytest.mark.parametrize(("task", "expected"), [("i2i", [9, -4]), ("both", [5.5, -1]), ("t2i", [2])])
+def test_a_photo_claim_has_a_verdict_on_each_kind_of_camera_and_none_on_what_stands_aside(task, expected):
+    base = simulated(np.random.default_rng(0), 0).assign(ap=0.0)
+    gains = [("i2i", "home", 9), ("i2i", "away", -4), ("i2i", "target", 50), ("t2i", "target", 2)]
+    ahead = pd.concat(base.assign(task=kind, benchmark=name, ap=gain) for kind, name, gain in gains)
+    people = pd.concat([ahead.assign(arm="a"), ahead.assign(arm="b", ap=0.0)])
+    results = results_of(people, cameras={"home": OWN_CAMERAS, "away": NEW_CAMERAS}, aside=["target"])
+    card = scorecard(rows_for(Claim(id="x", claim="x", task=task, better="a", worse="b"), results))
+    assert card["ours"].tolist() == pytest.approx(expected)
+    said = Verdict.find(card, "x", "", "").answer("Yes.", "No.", "")
+    assert re.findall("Yes|No", said) == ["Yes", "No"][: len(expected)]
+    assert said.startswith("On stage 1's cameras") == (task != "t2i")
+
+
+def test_both_verdicts_of_each_photo_claim_count_in_the_papers_family():
+    card = scorecard([judged("4.1", 0.001, family="paper", cameras=OWN_CAMERAS)])
+    assert card["holm p"].item() == pytest.approx(0.026)
 
 
 def test_a_verdict_counts_the_seeds_that_its_own_arms_share():

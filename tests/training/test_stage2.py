@@ -174,3 +174,18 @@ def test_second_positives_are_counted(shared_study, build):
 def test_a_lengthened_arm_divides_its_pairs_from_the_same_share_of_its_epochs(shared_study):
     longer = shared_study.stage2(epochs=4, divide_from=3).lengthened(2)
     assert (longer.epochs, longer.divide_from) == (8, 6)
+
+
+@pytest.mark.slow
+def test_layer_decay_slows_each_earlier_block_of_the_image_encoder_and_of_a_branch(shared_study, build):
+    first = shared_study.stage1(image=VIT | {"layers": 3})
+    optimiser = {"image_rate": 8, "layer_decay": 0.5, "text_rate": 7, "bias_factor": 1}
+    objective = build(shared_study.stage2(first, frozen=False, optimiser=optimiser, heads={"branch": 2}))
+    lr = {weight: group["lr"] for group in objective.parameter_groups() for weight in group["params"]}
+    model = objective.model
+    net = model.image.trunk.net
+    parts = [net.conv1, *model.image.trunk.blocks, net.ln_post, *model.branch.trunk.blocks, model.text.trunk]
+    found = [{lr[weight] for weight in part.parameters()} for part in parts]
+    assert found == [{1}, {2}, {4}, {8}, {8}, {4}, {8}, {7}]
+    with pytest.raises(UserError, match="layer_decay"):
+        shared_study.stage1(optimiser=optimiser)

@@ -167,6 +167,8 @@ class Catalog:
             for name in getattr(roles, task):
                 marks = self.dataset(name).marks
                 test.append(benchmark_of(self.rows(name, "test"), name, task, marks))
+                if task == "i2i" and name in roles.aside:
+                    continue
                 rows = self.table(name) if task == "i2i" else self.rows(name, "val")
                 val.append(benchmark_of(rows[rows["person"].isin(validating)], name, task, marks, "val"))
         return {"test": test, "val": [benchmark for benchmark in val if benchmark.is_scorable]}

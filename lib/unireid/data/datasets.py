@@ -12,14 +12,14 @@ import pandas as pd
 from unireid.data import market_attributes, retext
 from unireid.data.audit import damage, require_readable, require_sound
 from unireid.data.cache import cached
-from unireid.data.manifests import Manifest, manifest
+from unireid.data.manifests import Manifest, manifest, manifests
 from unireid.data.own import ANYONE, aliases, shuffled
 from unireid.data.public import read_public
 from unireid.data.readers import read
 from unireid.data.reading import Reading, absolute, warn_of
 from unireid.data.roles import Roles
 from unireid.data.simulation import World
-from unireid.data.table import where
+from unireid.data.table import TESTED, where
 from unireid.utils.errors import UserError
 
 STAND_IN = "trained on its query and gallery"
@@ -88,8 +88,11 @@ def open_public(name: str, root: Path | None, roles: Roles, cache: Path) -> Read
         table = table.assign(split="train")
         reading.marks.append(STAND_IN)
     table = _with_validation(table, roles.val_people.get(name, 0))
-    if name in roles.per_camera:
-        table = _thinned(table, roles.per_camera[name])
+    if most := roles.per_camera.get(name):
+        table = _thinned(table, most, ["train", "val"])
+    if people := roles.test_people.get(name):
+        table = _with_fewer_tested(table, people, _captioned_people(roles))
+        reading.marks.append(f"{people} test people")
     # Training can do without a damaged image. A score without one would not be the official score.
     is_spared = (table["content"] == 0) & (table["state"] != 0) & (table["split"] == "train")
     warn_of(damage(table[is_spared])["unreadable"])
@@ -150,8 +153,27 @@ def _with_validation(table: pd.DataFrame, people: int) -> pd.DataFrame:
     return table.assign(split=split.mask(identity.isin(chosen) & (split == "train"), "val"))
 
 
-def _thinned(table: pd.DataFrame, most: int) -> pd.DataFrame:
-    """At most so many training images of each person in each camera, chosen by a hash of their names."""
+def _captioned_people(roles: Roles) -> set[str]:
+    """Those whom the profile's subset of a text benchmark holds, in any split."""
+    return {
+        person
+        for name, known in manifests().items()
+        if name in roles.t2i and roles.subset in known.subsets
+        for person in known.subset_people(roles.subset)
+    }
+
+
+def _with_fewer_tested(table: pd.DataFrame, people: int, captioned: set[str]) -> pd.DataFrame:
+    """Each image that is left is both a query and in the gallery. The other test people may be trained on."""
+    queries = table[table["split"].isin(["query", "test"])]
+    queries = queries[~queries["person"].isin(captioned)]
+    chosen = queries[queries["identity"].isin(shuffled(queries["identity"], 0)[:people])]
+    tested = _thinned(chosen.assign(split="test"), 1, ["test"])
+    return pd.concat([table[~table["split"].isin(TESTED)], tested]).sort_index()
+
+
+def _thinned(table: pd.DataFrame, most: int, splits: list[str]) -> pd.DataFrame:
+    """In these splits, at most so many images of a person in each camera, chosen by a hash of their names."""
     order = table["path"].map(lambda path: hashlib.sha256(os.fsencode(Path(path).name)).hexdigest()).argsort()
     places = table.iloc[order].groupby(["person", "camera", "split"], dropna=False).cumcount()
-    return table[(places.sort_index() < most) | (table["split"] != "train")]
+    return table[(places.sort_index() < most) | ~table["split"].isin(splits)]

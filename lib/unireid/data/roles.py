@@ -16,6 +16,8 @@ ROLES = {
     "i2i": "a benchmark for photo queries",
     "t2i": "a benchmark for text queries",
 }
+OWN_CAMERAS = "stage 1's cameras"
+NEW_CAMERAS = "new cameras"
 
 
 class Roles(Settings):
@@ -30,7 +32,11 @@ class Roles(Settings):
     t2i: tuple[str, ...]
     subset: str | None = None  # use only the people that a manifest lists under this name
     at_most: dict[str, PositiveInt | None] = {}  # by set: train on a fixed sample of so many images
-    per_camera: dict[str, PositiveInt] = {}  # by public set: train on so many of a person in each camera
+    # By public set: train and validate on so many images of a person in each camera.
+    per_camera: dict[str, PositiveInt | None] = {}
+    # By public set: test so many people, none of them captioned, with one image from each camera.
+    test_people: dict[str, PositiveInt | None] = {}
+    aside: tuple[str, ...] = ()  # photo benchmarks that are scored, but enter no average, verdict or choice
     val_people: dict[str, NonNegativeInt] = {}  # by public set: training people to validate, a third at most
     official_stage2: bool = False  # stage 2 keeps other benchmarks' test people, as published scores do
 
@@ -41,6 +47,8 @@ class Roles(Settings):
                 raise ValueError(f"{name} is the name of a public or simulated set; call your own otherwise")
             if name not in self.names:
                 raise ValueError(f"{name} has no role; list it under multi_camera, i2i, t2i or another")
+        if self.i2i and set(self.i2i) <= set(self.aside):
+            raise ValueError("every photo benchmark is listed under `aside`; leave one out of it")
         return self
 
     def each_role(self, change: Callable[[str, str], str | None]) -> Self:
@@ -53,6 +61,13 @@ class Roles(Settings):
     @property
     def benchmarks(self) -> tuple[str, ...]:
         return self.i2i + self.t2i
+
+    @property
+    def cameras(self) -> dict[str, str]:
+        """By photo benchmark, whose cameras it has. It is empty unless there are both kinds."""
+        judged = [name for name in self.i2i if name not in self.aside]
+        kinds = {name: OWN_CAMERAS if name in self.multi_camera else NEW_CAMERAS for name in judged}
+        return kinds if len(set(kinds.values())) > 1 else {}
 
     @property
     def names(self) -> list[str]:

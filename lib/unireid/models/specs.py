@@ -49,6 +49,7 @@ class ImageSpec(TowerSpec):
     size: tuple[Side, Side]  # height, width
     patch: PositiveInt = 16  # a transformer's patch, and the square that reconstruction hides
     projected: bool = True  # False drops CLIP's output projection
+    steady: bool | None = None  # whether a CPU may embed in bf16; None goes by the architecture
     mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
     std: tuple[float, float, float] = (0.26862954, 0.26130258, 0.27577711)
 
@@ -69,6 +70,8 @@ class ImageSpec(TowerSpec):
     @property
     def is_steady(self) -> bool:
         """Whether bf16 keeps every embedding's cosine above 0.999. docs/performance.md has the figures."""
+        if self.steady is not None:
+            return self.steady
         return self.library == "timm" or (self.is_clip_like and self.size == (224, 224) and not self.neck)
 
     @property

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -121,7 +122,7 @@ class RunCache:
         start = load(run.start.folder / "model", run.device) if run.start else None
         objective = build_objective(arm, self.data, start, run.device)
         cache_features(objective, run.cache)
-        validate = _validation_points(run, objective, self._validation(arm))
+        validate = _validation_points(run, objective, self._validation(arm), self.data.roles.cameras)
         before = validate[0]() if 0 in validate and is_main() else {}
         history = train(
             objective,
@@ -148,7 +149,7 @@ class RunCache:
 
 
 def _validation_points(
-    run: Run, objective: Objective, benchmarks: list[Benchmark]
+    run: Run, objective: Objective, benchmarks: list[Benchmark], cameras: dict[str, str]
 ) -> dict[int, Callable[[], dict[str, float]]]:
     """By step, what is due then: a snapshot, the validation scores, or both."""
     arm = run.arm
@@ -169,10 +170,14 @@ def _validation_points(
         # For unit rows this is 1 - cosine, but exactly 0 if nothing moved.
         latest["drift"] = float(np.square(model.embed_images(probe) - origin).sum(axis=1).mean() / 2)
         tasks = ["i2i", "t2i"] if step == 0 or latest["drift"] else ["t2i"]
-        for task in tasks:
-            found = [score(model, each, False)["map"] for each in benchmarks if each.task == task]
-            if found:
-                latest[f"val_{task}"] = float(np.mean(found))
+        found = defaultdict(list)
+        for each in benchmarks:
+            if each.task in tasks:
+                value = score(model, each, in_detail=False)["map"]
+                found[f"val_{each.task}"].append(value)
+                if each.task == "i2i" and each.name in cameras:
+                    found[f"val_{cameras[each.name]}"].append(value)
+        latest.update({name: float(np.mean(values)) for name, values in found.items()})
         return dict(latest)
 
     return {step: partial(validate, step) for step in snapshots | scored}

@@ -13,7 +13,15 @@ from unireid.study.cache import RunCache
 from unireid.study.planning import Plan, plain_name
 from unireid.study.results import IMPORTED, SAW_TARGET, ZERO_SHOT, Question
 from unireid.study.runs import Run
-from unireid.study.scores import Score, benchmarks_of, scored_run, stored_score, weights_of
+from unireid.study.scores import (
+    Score,
+    benchmarks_of,
+    curve_of,
+    scored_run,
+    stored_curve,
+    stored_score,
+    weights_of,
+)
 from unireid.training.arms import Arm, Stage1, Stage2, stages
 from unireid.utils.errors import UserError
 
@@ -30,10 +38,29 @@ class Scored(NamedTuple):
 
 def collect(plan: Plan, split: str) -> dict[int, list[Scored]]:
     """By seed, the scores of every seed that has them for all of the plan's arms."""
-    folders = plan.workspace.folder.path.glob("scores/seed-*[0-9]")
-    seeds = {*plan.seeds, *(int(folder.name.removeprefix("seed-")) for folder in folders)}
-    found = {seed: _of_seed(plan, seed, split) for seed in sorted(seeds)}
+    found = {seed: _of_seed(plan, seed, split) for seed in _known_seeds(plan)}
     return {seed: scores for seed, scores in found.items() if scores is not None}
+
+
+def collect_curves(plan: Plan) -> pd.DataFrame:
+    """On the first target, for the plan's seeds and any other that has a curve for all of its arms."""
+    rows = []
+    for seed in _known_seeds(plan):
+        read = partial(curve_of, plan.runs) if seed in plan.seeds else stored_curve
+        curves = {name: read(plan.runs_of(name, seed)[0]) for name in plan.arms}
+        if all(curves.values()):
+            rows += [
+                {"arm": name, "seed": seed} | point
+                for name, curve in curves.items()
+                for point in curve["points"]  # type: ignore[index]
+            ]
+    apart = sorted({*plan.workspace.data.roles.cameras.values()}, reverse=True)
+    return pd.DataFrame(rows, columns=["arm", "seed", "step", "epoch", "i2i", *apart, "t2i", "drift"])
+
+
+def _known_seeds(plan: Plan) -> list[int]:
+    folders = plan.workspace.folder.path.glob("scores/seed-*[0-9]")
+    return sorted({*plan.seeds, *(int(folder.name.removeprefix("seed-")) for folder in folders)})
 
 
 def scorings(plan: Plan, seed: int, split: str) -> Iterator[tuple[str, Run, Benchmark]]:
@@ -98,6 +125,8 @@ def question_of(plan: Plan, notebook: str, composed: Composed) -> Question:
         arms=dict.fromkeys(pairs, "") | plan.hashes,
         not_run=plan.not_run,
         unsearched=[] if workspace.profile.searched else rivals,
+        cameras=workspace.data.roles.cameras,
+        aside=list(workspace.data.roles.aside),
         rows=rows,
         provenance=provenance,
     )

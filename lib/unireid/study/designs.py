@@ -61,8 +61,9 @@ class Designs:
         for name in profile.zero_shot:
             fields: dict[str, Any] = {"imported": {}, "target": "", "frozen": False}
             if name == "own":  # With the profile's blocks, it shares the feature cache.
+                untrained = profile.image.but(steady=None)  # It is training that makes an encoder steady.
                 fields |= profile.stage2.model_dump(include={"text", "image_blocks", "text_blocks"})
-                fields |= {"image": profile.image, "heads": HeadSpec(token_dim=0)}
+                fields |= {"image": untrained, "heads": HeadSpec(token_dim=0)}
             else:
                 fields |= PRETRAINED[name].model_dump(exclude={"simulated"})
             arms[f"zero_shot_{name}".removesuffix("_own")] = Stage2.parse(fields)

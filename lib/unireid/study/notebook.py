@@ -1,5 +1,6 @@
 """`Study`, the notebooks' front. It hands all work to the parts of this package."""
 
+import json
 import os
 import shlex
 import shutil
@@ -20,7 +21,7 @@ from unireid.evaluation import serving_costs
 from unireid.models.model import ReidModel, Task
 from unireid.study import explorable, paper, verdicts
 from unireid.study.cache import WEIGHTS, RunCache
-from unireid.study.collect import Composed, collect, question_of, scorings
+from unireid.study.collect import Composed, collect, collect_curves, question_of, scorings
 from unireid.study.designs import Designs
 from unireid.study.parameters import PLAN_FILE, Parameters, notebook_number
 from unireid.study.planning import Arms, NotRun, Plan, cost, plain_name
@@ -65,7 +66,7 @@ class Study(Designs):
         self.runs = RunCache(self.workspace)
         self._question = Question(notebook=self.notebook)  # the arms that it has run so far
         self._claims: dict[str, list[Any]] = {}  # by id
-        self._stated: dict[str, Any] = {}  # its claims and its caution, once it has given them
+        self._stated: dict[str, Any] = {}  # its claims, caution and curves, once it has given them
 
     @classmethod
     def from_notebook(cls, notebook: str, namespace: Mapping[str, Any]) -> Self:
@@ -130,26 +131,29 @@ class Study(Designs):
     def models(self, arms: Arms, *names: str) -> dict[str, ReidModel]:
         return {name: run.model for name, run in self.trained(arms, *names).items()}
 
-    def curves(self, arms: Arms) -> pd.DataFrame:
-        """The first seed's validation scores during training, for the arms that have `watches`."""
-        rows = []
-        for name, run in self.trained(arms).items():
-            if run.record["before"]:
-                table = run.validation.reset_index().rename(columns={"val_i2i": "i2i", "val_t2i": "t2i"})
-                steps = table["epoch"] * len(run.history) / run.arm.parts[-1].epochs
-                rows += table.assign(arm=name, step=steps.round().astype(int)).to_dict("records")
-        return pd.DataFrame(rows, columns=["arm", "step", "epoch", "i2i", "t2i", "drift"])
+    def curves(self, arms: Arms, every_seed: bool = False) -> pd.DataFrame:
+        """The validation scores during training, for the arms that have `watches`."""
+        plan = self._ready(arms)
+        if not every_seed:
+            plan.seeds = plan.seeds[:1]
+        curves = collect_curves(plan)
+        if every_seed:
+            self._state(curves=json.loads(curves.to_json(orient="records")))
+            return curves
+        return curves[curves["seed"] == plan.seeds[0]].drop(columns="seed").reset_index(drop=True)
 
-    def validated(self, arms: Arms) -> pd.DataFrame:
+    def validated(self, arms: Arms, by_benchmark: bool = False) -> pd.DataFrame:
         """Train what is not scored. By seed and arm, each task's mAP on the validation people."""
         if self.lacks_validation:
             raise UserError(f"Cannot validate: {NO_VALIDATION}")
         rows = [
-            {"seed": seed, "arm": each.arm, "task": each.benchmark.task, "map": each.score["map"]}
+            (seed, each.arm, each.benchmark.task, each.benchmark.name, each.score["map"])
             for seed, scores in collect(self._scored(arms, "val"), "val").items()
             for each in scores
         ]
-        return pd.DataFrame(rows).pivot_table("map", ["seed", "arm"], "task", sort=False)
+        table = pd.DataFrame(rows, columns=["seed", "arm", "task", "benchmark", "map"])
+        columns = ["task", "benchmark"] if by_benchmark else "task"
+        return table.pivot_table("map", ["seed", "arm"], columns, sort=False)
 
     def validation(self, run: Run) -> pd.DataFrame:
         """The scores to choose settings by."""
@@ -226,7 +230,7 @@ class Study(Designs):
         content = self._question.model_dump()
         stored = stored_question(self.workspace, self.notebook)
         if stored.arms == self._question.arms:  # What it said of these arms stands, until it says it anew.
-            content |= stored.model_dump(include={"claims", "caution"})
+            content |= stored.model_dump(include={"claims", "caution", "curves"})
         with self.workspace.folder.writing(f"questions/{self.notebook}.json", is_view=False) as draft:
             write_json(draft, "results", content | self._stated)
         self._record = write_views(self.workspace, self.notebook)
@@ -250,7 +254,10 @@ class Study(Designs):
 
     def caution(self, sentence: str) -> None:
         """Say this beside every verdict of the study."""
-        self._stated["caution"] = sentence
+        self._state(caution=sentence)
+
+    def _state(self, **said: Any) -> None:
+        self._stated |= said
         if self._question.rows:
             self._store(self._question)
 

@@ -11,6 +11,7 @@ from unireid.utils.files import shipped
 TITLE = "Towards Resolving Optimization Conflicts Between Image- and Text-Based Person Re-Identification"
 SOURCE = "the paper's figures: ViT-B/16 on the full real data sets"
 CLAIMS = 18  # the size of the family `paper`, however many of them have been judged
+PHOTO_CLAIMS = 8  # of those, the ones that count twice where cameras are judged apart
 
 
 def table(number: int, arms: Collection[str] | None = None) -> pd.DataFrame:

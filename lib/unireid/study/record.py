@@ -93,7 +93,7 @@ class Record:
 def _verdict_rows(results: Results) -> Iterator[dict]:
     for claim in results.question.claims:
         with suppress(UserError):  # Its arms have changed since, and can no longer be compared.
-            yield verdicts.judge(claim, results)
+            yield from verdicts.rows_for(claim, results)
 
 
 def _of_format_2(folder: Path) -> dict[str, Results]:

@@ -26,7 +26,7 @@ ARM_MARKS = (SAW_TARGET, TEMPLATED, IMPORTED, ZERO_SHOT)
 
 
 class Question(Settings):
-    """A notebook's arms and claims. It holds no score, only their names."""
+    """A notebook's arms and claims. It holds no test score, only their names."""
 
     notebook: str
     source: str = ""
@@ -37,8 +37,11 @@ class Question(Settings):
     # For each arm, target, seed and benchmark: the `run`, its `score`, and its `marks`, `budget` and `seen`.
     rows: list[dict[str, Any]] = []
     provenance: list[dict[str, Any]] = []  # for each seed
+    cameras: dict[str, str] = {}  # by photo benchmark, whose it has, if claims are judged apart on each kind
+    aside: list[str] = []  # photo benchmarks that enter no average or verdict
     claims: list[Claim] = []
     caution: str = ""
+    curves: list[dict[str, Any]] = []  # what `Study.curves` gave it, for every seed
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -71,6 +74,7 @@ class Results:
         self.not_run = question.not_run
         self.facts = [read(row["score"]) for row in question.rows]
         self.rows = pd.DataFrame(question.rows).assign(notebook=question.notebook)
+        self.curves = pd.DataFrame(question.curves)
         self.seeds = sorted(self.rows["seed"].unique().tolist())
 
     @cached_property
@@ -94,7 +98,22 @@ class Results:
     @property
     def averages(self) -> pd.DataFrame:
         """mAP by arm and task: the mean over benchmarks, targets and seeds."""
-        return self.map.pivot_table(index="arm", columns="task", values="value").reindex(self.arms)
+        return self.counted(self.map).pivot_table("value", "arm", "task").reindex(self.arms)
+
+    @cached_property
+    def per_camera(self) -> "Results | None":
+        """The photo scores after standardising per camera, if any benchmark's cameras allow that."""
+        facts = {row["score"]: fact for row, fact in zip(self.question.rows, self.facts, strict=True)}
+        rows = [row for row in self.question.rows if "per_camera" in facts[row["score"]]]
+        if not rows:
+            return None
+        question = self.question.model_copy(update={"rows": rows})
+        return Results(question, lambda name: facts[name]["per_camera"])
+
+    def counted(self, rows: pd.DataFrame, cameras: str = "") -> pd.DataFrame:
+        """Without the photo benchmarks that stand aside, or that have other cameras than these."""
+        others = [name for name, kind in self.question.cameras.items() if cameras not in ("", kind)]
+        return rows[(rows["task"] != "i2i") | ~rows["benchmark"].isin([*self.question.aside, *others])]
 
     @cached_property
     def budgets(self) -> pd.Series:
@@ -104,7 +123,7 @@ class Results:
     @property
     def table(self) -> pd.DataFrame:
         """The layout of the paper's tables: a row per arm, averaged over seeds and targets."""
-        table = _means(self.scores)
+        table = self._means(self.scores)
         table["", "", "training"] = self.budgets
         marks = self._marks.query("not everywhere")
         if len(marks):
@@ -117,7 +136,7 @@ class Results:
     @property
     def spread(self) -> pd.DataFrame:
         """The standard deviation over seeds of each number in `table`."""
-        return pd.concat(_means(rows) for _, rows in self.scores.groupby("seed")).groupby(level=0).std()
+        return pd.concat(self._means(rows) for _, rows in self.scores.groupby("seed")).groupby(level=0).std()
 
     @property
     def caption(self) -> str:
@@ -126,6 +145,8 @@ class Results:
         said += [f"{task.upper()}: {protocol}." for task, protocol in PROTOCOLS.items()]
         for benchmark, marks in self._marks.query("everywhere").groupby("benchmark", sort=False)["mark"]:
             said.append(f"{benchmark}: {', '.join(marks.unique())}.")
+        if self.question.aside:
+            said.append(f"In no average: {', '.join(self.question.aside)}.")
         if self.not_run:
             said.append(f"Not run: {', '.join(self.not_run)}.")
         return " ".join(said)
@@ -156,13 +177,13 @@ class Results:
         scored = marks["benchmark"].map(self.rows["benchmark"].value_counts())
         return marks.assign(everywhere=(marked == scored) & ~marks["mark"].isin([SAW_TARGET, TEMPLATED]))
 
-
-def _means(scores: pd.DataFrame) -> pd.DataFrame:
-    averages = scores.query("metric == 'map'").pivot_table("value", "arm", "task")
-    columns = {}
-    for task, rows in scores.query("metric in ['rank1', 'map']").groupby("task"):
-        for (benchmark, metric), own in rows.groupby(["benchmark", "metric"], sort=False):
-            columns[task.upper(), benchmark, TITLES[metric]] = own.groupby("arm")["value"].mean()
-        columns[task.upper(), "average", "mAP"] = averages[task]
-    columns["both", "average", "mAP"] = averages.reindex(columns=["i2i", "t2i"]).mean(axis=1, skipna=False)
-    return pd.DataFrame(columns)
+    def _means(self, scores: pd.DataFrame) -> pd.DataFrame:
+        averages = self.counted(scores).query("metric == 'map'").pivot_table("value", "arm", "task")
+        columns = {}
+        for task, rows in scores.query("metric in ['rank1', 'map']").groupby("task"):
+            for (benchmark, metric), own in rows.groupby(["benchmark", "metric"], sort=False):
+                columns[task.upper(), benchmark, TITLES[metric]] = own.groupby("arm")["value"].mean()
+            columns[task.upper(), "average", "mAP"] = averages[task]
+        both = averages.reindex(columns=["i2i", "t2i"])
+        columns["both", "average", "mAP"] = both.mean(axis=1, skipna=False)
+        return pd.DataFrame(columns)

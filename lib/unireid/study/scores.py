@@ -1,6 +1,7 @@
 """A score is a fact: an immutable file, keyed by the run, the benchmark and the scoring code."""
 
 import platform
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -39,16 +40,8 @@ def scored_run(run: Run, benchmark: Benchmark) -> Run:
 
 
 def stored_score(run: Run, benchmark: Benchmark) -> Score | None:
-    """The run need not be there any more. If it is, the score must be that of its present weights."""
     run = scored_run(run, benchmark)
-    present = {each.folder.name: each.fingerprint for each in run.chain if each.is_finished}
-    stem = _stem(run, benchmark)
-    found = []
-    for file in stem.parent.glob(f"{stem.name}-*.json"):
-        with suppress(UserError):  # A damaged one is computed again.
-            found.append(read_score(file))
-    fitting = [each for each in found if present.items() <= weights_of(each).items()]
-    return max(fitting, key=lambda each: each["made"]["date"], default=None)
+    return _stored(run, _stem(run, benchmark), read_score)
 
 
 def score_of(runs: RunCache, run: Run, benchmark: Benchmark) -> Score:
@@ -56,19 +49,52 @@ def score_of(runs: RunCache, run: Run, benchmark: Benchmark) -> Score:
     if stored := stored_score(run, benchmark):
         return stored
     run = runs.train(scored_run(run, benchmark).arm)
+    about = {"task": benchmark.task, "benchmark": benchmark.name}
+    return read_score(_store(run, _stem(run, benchmark), about | score(run.model, benchmark)))
+
+
+def stored_curve(run: Run) -> Score | None:
+    return _stored(run, _curve_stem(run), _read_curve)
+
+
+def curve_of(runs: RunCache, run: Run) -> Score:
+    """The validation scores that it had as it trained. Like a score, they outlast the run."""
+    if stored := stored_curve(run):
+        return stored
+    run = runs.train(run.arm)
+    table = run.validation.reset_index().rename(columns=lambda name: name.removeprefix("val_"))
+    steps = table["epoch"] * len(run.history) / run.arm.parts[-1].epochs
+    points = table.assign(step=steps.round().astype(int)).to_dict("records") if run.record["before"] else []
+    return _read_curve(_store(run, _curve_stem(run), {"points": points}))
+
+
+def _stored(run: Run, stem: Path, read: Callable[[Path], Score]) -> Score | None:
+    """The run need not be there any more. If it is, the fact must be about its present weights."""
+    present = {each.folder.name: each.fingerprint for each in run.chain if each.is_finished}
+    found = []
+    for file in stem.parent.glob(f"{stem.name}-*.json"):
+        with suppress(UserError):  # A damaged one is computed again.
+            found.append(read(file))
+    fitting = [each for each in found if present.items() <= weights_of(each).items()]
+    return max(fitting, key=lambda each: each["made"]["date"], default=None)
+
+
+def _store(run: Run, stem: Path, content: dict[str, Any]) -> Path:
     chain = [_summary(each) for each in run.chain]
     # The same arm can end in other weights on another machine.
-    file = Path(f"{_stem(run, benchmark)}-{digest([each['weights'] for each in chain])}.json")
+    file = Path(f"{stem}-{digest([each['weights'] for each in chain])}.json")
     about = {
         "name": f"{file.parent.name}/{file.stem}",
         "arm": str(run.arm),
-        "task": benchmark.task,
-        "benchmark": benchmark.name,
         "chain": chain,
         "made": _circumstances(run.device),
     }
-    write_json(file, "scores", about | score(run.model, benchmark))
-    return read_score(file)
+    write_json(file, "scores", about | content)
+    return file
+
+
+def _read_curve(file: Path) -> Score:
+    return read_json(file, "scores", ["name", "chain", "made", "points"])
 
 
 def read_score(file: Path) -> Score:
@@ -82,6 +108,11 @@ def weights_of(score: Score) -> dict[str, str]:
 def _stem(run: Run, benchmark: Benchmark) -> Path:
     key = digest([run.folder.name, benchmark.name, benchmark.fingerprint, SCORING_CODE])
     return run.folder.parents[1] / f"scores/seed-{run.arm.seed}/{benchmark.split}-{benchmark.task}-{key}"
+
+
+def _curve_stem(run: Run) -> Path:
+    """A run's own key already covers its validation people and the scoring code."""
+    return run.folder.parents[1] / f"scores/seed-{run.arm.seed}/curve-{run.folder.name}"
 
 
 def _summary(run: Run) -> dict[str, Any]:

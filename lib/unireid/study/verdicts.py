@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from unireid.data.market_attributes import TEMPLATED
+from unireid.data.roles import NEW_CAMERAS, OWN_CAMERAS
 from unireid.study import paper
 from unireid.study.results import SAW_TARGET, Results
 from unireid.study.statistics import NEGLIGIBLE, Claim, Difference, holm, paired_interval
@@ -16,7 +17,7 @@ NUMBERS = ["ours", "low", "high", "p", "holm p", "seeds"]
 COLUMNS = [
     "id", "claim", "task", "paper", "ours", "low", "high", "verdict", "arms", "by benchmark", "seeds", "note",
     "notebook", "source", "size", "holds paper", "uncorrected", "p", "holm p", "by domain", "budgets",
-    "family",
+    "family", "cameras",
 ]  # fmt: skip
 WARNINGS = {
     "overlap": "Trained on some of the test people",
@@ -32,10 +33,16 @@ RULE = (
 )
 
 
-def judge(claim: Claim, results: Results) -> dict[str, Any]:
+def rows_for(claim: Claim, results: Results) -> list[dict[str, Any]]:
+    """An effect on photo queries can have one sign on stage 1's cameras, and another on new ones."""
+    is_split = results.question.cameras and "i2i" in claim.tasks
+    return [judge(claim, results, cameras) for cameras in ([OWN_CAMERAS, NEW_CAMERAS] if is_split else [""])]
+
+
+def judge(claim: Claim, results: Results, cameras: str = "") -> dict[str, Any]:
     """A row of the scorecard, before correction."""
     question = results.question
-    row = claim.model_dump(include={"id", "claim", "task", "family"})
+    row = claim.model_dump(include={"id", "claim", "task", "family"}) | {"cameras": cameras}
     row |= {"notebook": question.notebook, "source": question.source, "verdict": "not tested"}
     row["paper"] = paper.difference(claim) if claim.paper is None else claim.paper
     tested = claim.testable(results.not_run)
@@ -50,8 +57,9 @@ def judge(claim: Claim, results: Results) -> dict[str, Any]:
     if differences.empty:
         raise UserError(f"The arms {tested} have no {claim.task} scores in common to compare.")
     rows = results.rows[results.rows["arm"].isin(tested.weights) & results.rows["task"].isin(claim.tasks)]
-    interval = paired_interval(differences)
     by_benchmark = differences.groupby("benchmark")
+    differences = results.counted(differences, cameras)
+    interval = paired_interval(differences)
     is_seen = rows.groupby(["task", "benchmark"])["seen"].any()
     domains = is_seen.map({True: "seen", False: "unseen"})
     by_domain = differences.join(domains, on=["task", "benchmark"]).groupby("seen")
@@ -67,7 +75,7 @@ def judge(claim: Claim, results: Results) -> dict[str, Any]:
         ),
         "by domain": "; ".join(f"{name} {paired_interval(own)}" for name, own in by_domain),
         "seeds": differences["seed"].nunique(),
-        "note": _note(claim, tested, results, rows),
+        "note": _note(claim, tested, results, results.counted(rows, cameras)),
     }
     row["verdict"] = row["uncorrected"] = interval.verdict(claim.threshold)
     size = pd.to_numeric(row["paper"], errors="coerce")  # Some of the paper's claims have only a direction.
@@ -102,9 +110,11 @@ def scorecard(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
     blank = {name: None if name in NUMBERS else "" for name in COLUMNS}
     card = pd.DataFrame([blank | row for row in rows], columns=COLUMNS).astype(dict.fromkeys(NUMBERS, float))
     words = card["claim"].mask(card["family"] == "paper", "")
-    card = card[~card.assign(claim=words).duplicated(["id", "claim", "task"])].reset_index(drop=True)
+    card = card[~card.assign(claim=words).duplicated(["id", "claim", "task", "cameras"])]
+    card = card.reset_index(drop=True)
+    planned = paper.CLAIMS + (paper.PHOTO_CLAIMS if card["cameras"].any() else 0)
     for family, own in card.groupby("family"):
-        size = max(len(own), paper.CLAIMS) if family == "paper" else len(own)  # Those to come count too.
+        size = max(len(own), planned) if family == "paper" else len(own)  # Those to come count too.
         card.update(holm(own["p"].dropna(), size - own["p"].isna().sum()).rename("holm p"))
     falls = card["verdict"].isin(["supported", "contradicted"]) & (card["holm p"] >= 0.05)
     card.loc[falls, "verdict"] = "inconclusive"
@@ -114,8 +124,10 @@ def scorecard(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
 class Verdict:
     """A row of the scorecard. As text, it is a few sentences."""
 
-    def __init__(self, row: dict[str, Any]) -> None:
+    def __init__(self, row: dict[str, Any], on_own_cameras: "Verdict | None" = None) -> None:
+        """Where a claim has two verdicts, `row` is that on new cameras, which is what the paper tests."""
         self.row = row
+        self.on_own_cameras = on_own_cameras
         self.word = row["verdict"]
         self.difference = row["ours"]
         self.is_tested = self.word != "not tested"
@@ -126,6 +138,8 @@ class Verdict:
     def find(cls, card: pd.DataFrame, id: str, task: str, about: str) -> "Verdict":
         rows = card[card["id"] == id].to_dict("records")
         rows = [row for row in rows if task in ("", row["task"]) and about in row["claim"]]
+        if [row["cameras"] for row in rows] == [OWN_CAMERAS, NEW_CAMERAS]:
+            return cls(rows[1], cls(rows[0]))
         if len(rows) != 1:
             raise UserError(f"This notebook has judged {len(rows)} claims that fit {id} {task} {about}.")
         return cls(rows[0])
@@ -142,9 +156,18 @@ class Verdict:
     def answer(self, supported: str, contradicted: str, undecided: str) -> str:
         """The verdict, followed by the one of these that fits it."""
         answers = {"supported": supported, "contradicted": contradicted, "not tested": ""}
-        return f"{self} {answers.get(self.word, undecided)}".strip()
+        said = [f"{each._sentence} {answers.get(each.word, undecided)}".strip() for each in self._each]
+        return " ".join(said)
 
     def __str__(self) -> str:
+        return " ".join(each._sentence for each in self._each)
+
+    @property
+    def _each(self) -> list["Verdict"]:
+        return [self.on_own_cameras, self] if self.on_own_cameras and self.is_tested else [self]
+
+    @property
+    def _sentence(self) -> str:
         row = self.row
         task = "the mean of both tasks" if row["task"] == "both" else row["task"].upper()
         if not self.is_tested:
@@ -156,20 +179,25 @@ class Verdict:
         size = "{ours:+.1f} mAP (95% interval {low:+.1f} to {high:+.1f})".format(**row)
         if row["paper"]:
             size += f", where the paper's figure is {row['paper']}"
-        return f'"{row["claim"]}" {outcome}: in {task}, {arms} is {size}.{self.dagger}'
+        place = f"On {row['cameras']}, " if row["cameras"] else ""
+        return f'{place}"{row["claim"]}" {outcome}: in {task}, {arms} is {size}.{self.dagger}'
+
+
+def tasks_in_words(card: pd.DataFrame) -> pd.Series:
+    tasks = card["task"].replace({"i2i": "I2I", "t2i": "T2I"})
+    return (tasks + ", " + card["cameras"]).str.removesuffix(", ")
 
 
 def for_reading(card: pd.DataFrame) -> pd.DataFrame:
     verdicts = [Verdict(row) for row in card.to_dict("records")]
     card = card.assign(
-        ours=[each.interval for each in verdicts], verdict=[each.in_brief for each in verdicts]
+        task=tasks_in_words(card),
+        ours=[each.interval for each in verdicts],
+        verdict=[each.in_brief for each in verdicts],
     )
     columns = ["claim", "task", "paper", "ours", "holds paper", "verdict", "arms", "budgets", "by benchmark"]
-    return (
-        card.replace({"task": {"i2i": "I2I", "t2i": "T2I"}})
-        .set_index("id")[[*columns, "by domain", "note"]]
-        .rename(columns={"ours": "ours [95% interval]", "holds paper": "holds the paper's"})
-    )
+    titles = {"ours": "ours [95% interval]", "holds paper": "holds the paper's"}
+    return card.set_index("id")[[*columns, "by domain", "note"]].rename(columns=titles)
 
 
 def for_a_paper(card: pd.DataFrame) -> pd.DataFrame:

@@ -67,7 +67,7 @@ class Stage1(_Stage, Stage1Recipe, _Unstarted):
             self.momentum is not None or not (self.captioned and self.weights.reconstruction),
             "reconstruction is judged by the momentum encoder; give a `momentum`, or set its weight to 0",
         )
-        _check_patch_dropout(self)
+        _check_backbone(self)
 
     @property
     def method(self) -> str:
@@ -120,7 +120,7 @@ class Stage2(_Stage, Stage2Recipe):
     reads_captions: ClassVar = True
 
     def check(self) -> None:
-        _check_patch_dropout(self)
+        _check_backbone(self)
         start = self.start
         require(
             not start or start.image == self.image,
@@ -239,12 +239,13 @@ def stages(arm: Arm) -> list[Stage1 | Stage2]:
     return stages(arm.start) + arm.parts if arm.start else arm.parts
 
 
-def _check_patch_dropout(stage: Stage1 | Stage2) -> None:
-    can_drop = stage.image.is_clip_like and stage.image.library != "unireid" and not stage.image_blocks
+def _check_backbone(stage: Stage1 | Stage2) -> None:
+    is_clip = stage.image.is_clip_like and stage.image.library != "unireid"
     require(
-        can_drop or not stage.patch_dropout,
+        (is_clip and not stage.image_blocks) or not stage.patch_dropout,
         "`patch_dropout` needs CLIP or SigLIP with no `image_blocks`; set it to 0",
     )
+    require(is_clip or stage.optimiser.layer_decay == 1, "`layer_decay` needs CLIP or SigLIP; set it to 1")
 
 
 def _names(given: Names, meanings: Meanings) -> Names:

@@ -16,6 +16,7 @@ from unireid.data.loader import Batch, Loader
 from unireid.models.heads import Branch
 from unireid.models.model import ReidModel, modules_of
 from unireid.models.towers import ImageTower, TextTower
+from unireid.models.trunks import Top, Transformer
 from unireid.training.arms import Stage1, Stage2
 from unireid.utils.distributed import all_gather
 from unireid.utils.precision import computing, training_dtype
@@ -72,7 +73,9 @@ class Objective(nn.Module):
         for tower in modules_of(self, ImageTower | Branch):
             # A neck that an earlier run has trained is no new part.
             trained = tower if self.arm.start else tower.trunk
-            trunk_lrs |= dict.fromkeys(trained.parameters(), settings.image_rate)
+            depths = _depths(tower.trunk)
+            for parameter in trained.parameters():
+                trunk_lrs[parameter] = settings.image_rate * settings.layer_decay ** depths.get(parameter, 0)
         for tower in modules_of(self, TextTower):
             trunk_lrs |= dict.fromkeys(tower.trunk.parameters(), settings.text_rate)
         members = defaultdict(list)
@@ -119,3 +122,15 @@ class Objective(nn.Module):
     def load(self, keys: Iterable, make: Callable = getitem) -> Iterator[Batch]:
         """What `make` takes from `batches` for each key, on the model's device."""
         return self.loader(keys, self.model.device, make)
+
+
+def _depths(trunk: nn.Module) -> dict[Tensor, int]:
+    """For the weights of CLIP or SigLIP, or of a branch of theirs, how many blocks come after them."""
+    depths = {}
+    if isinstance(trunk, Transformer):
+        last = set(trunk.top(trunk.blocks).parameters())
+        depths = {weight: len(trunk.blocks) for weight in trunk.parameters() if weight not in last}
+    if isinstance(trunk, Transformer | Top):
+        for depth, block in enumerate(reversed(trunk.blocks)):
+            depths |= dict.fromkeys(block.parameters(), depth)
+    return depths

@@ -25,6 +25,8 @@ TwoOrMore = Annotated[int, Field(ge=2)]
 class Optimiser(Settings):
     name: Literal["adam", "adamw"] = "adamw"
     image_rate: PositiveFloat = 1e-5  # the image trunk, or its branch
+    # On the image rate, once more for each block further from the output. It keeps what early blocks know.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     text_rate: PositiveFloat = 1e-5  # the text trunk
     new_rate: PositiveFloat = 1e-4  # heads, new necks, projections and the decoder
     decay: NonNegativeFloat = 0.02  # never on biases

@@ -1,14 +1,22 @@
-"""Figures that several notebooks or commands need. Each takes `ax`, and returns its matplotlib figure."""
+"""Figures that several notebooks or commands need."""
 
 from importlib import import_module
 from typing import Any
 
-__all__ = ["contact_sheet", "disagreement", "people", "ranked", "umap", "umap_points"]
+MODULES = {
+    "contact_sheet": "pictures",
+    "curves": "forgetting",
+    "disagreement": "pictures",
+    "people": "pictures",
+    "ranked": "pictures",
+    "umap": "spaces",
+    "umap_points": "spaces",
+}
+__all__ = list(MODULES)
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that training needs neither matplotlib nor Jupyter.
-    if name not in __all__:
+    if name not in MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "spaces" if name.startswith("umap") else "pictures"
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    return getattr(import_module(f"{__name__}.{MODULES[name]}"), name)
