@@ -1,6 +1,10 @@
-import pytest
+import re
+import shlex
 
-from tests.helpers import put_captions, put_pictures
+import pytest
+import yaml
+
+from tests.helpers import ROOT, put_captions, put_pictures
 from unireid import UserError
 from unireid.study import LARGE
 from unireid.study.parameters import Parameters
@@ -92,3 +96,10 @@ def test_parameters_as_papermill_passes_them(given, meant):
 def test_bad_settings_are_refused(overrides, message):
     with pytest.raises(UserError, match=message):
         load_profile("smoke", overrides)
+
+
+def test_the_changelog_leads_back_to_the_profile_that_trains_two_blocks():
+    (command,) = re.findall(r"(?s)```bash\n(.*?)```", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"))
+    pairs = [word.split("=") for word in shlex.split(command) if "=" in word]
+    profile = load_profile("laptop_clip", {key: yaml.safe_load(value) for key, value in pairs})
+    assert (profile.stage1.image_blocks, profile.stage2.image_blocks, profile.data.cameras) == (2, 2, {})

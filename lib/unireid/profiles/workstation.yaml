@@ -17,4 +17,4 @@ stage1:  # A tenth of `paper`'s steps, since these sets are far smaller. The ave
   dynamix: {relabel_from: 2}
 gradient_checkpointing: true
 every_gpu: false
-pace: {stage1_step: 1.2, trained_step: 0.6, frozen_step: 0.25}
+pace: {stage1_step: 0.25, trained_step: 0.17, frozen_step: 0.07}
