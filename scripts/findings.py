@@ -1,4 +1,4 @@
-"""Rewrites the tables of the README, docs/findings.md and `outputs/published/` from the published scores."""
+"""Rewrites the tables of the manual and of `outputs/published/` from the published scores."""
 
 import re
 from collections.abc import Callable
@@ -7,16 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from unireid.study import Difference, Record
+from unireid.data.roles import NEW_CAMERAS, OWN_CAMERAS
+from unireid.study import Difference, Record, paper
 from unireid.study.statistics import paired_interval
 from unireid.study.verdicts import Verdict
 from unireid.utils.files import write_csv
 from unireid.views.display import flat
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs/findings.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs/findings.md", ROOT / "docs/experiments.md"]
 PUBLISHED = ROOT / "outputs/published"
-PROFILES = {"demo": "Simulated", "laptop_clip": "Real"}
+PROFILES = {"demo": "Simulated", "laptop_clip": "Real", "laptop_clip_2_blocks": "Real, two blocks"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "map": "mAP", "minp": "mINP"}
 LEAK = Difference(better="text_domain", worse="text_domain_clean")
@@ -51,32 +52,38 @@ def mean_precisions(notebook: str) -> pd.DataFrame:
     return published("results.csv").query("notebook == @notebook and metric == 'map'")
 
 
-def cell(row: pd.Series, is_brief: bool) -> str:
-    verdict = Verdict(row.to_dict())
+def cell(row: pd.Series) -> str:
+    verdict = Verdict(row.fillna("").to_dict())
     if not verdict.is_tested:
         return verdict.word
-    if is_brief:
-        return f"{verdict.difference:+.1f} {verdict.in_brief.replace(', after correction', '')}"
-    tick = " ✓" if row["holds paper"] == "yes" else ""
-    return f"{verdict.interval} {verdict.in_brief}{tick}"
+    place = {OWN_CAMERAS: "known: ", NEW_CAMERAS: "new: "}.get(row["cameras"], "")
+    return f"{place}{verdict.interval} {verdict.word}"
 
 
-def verdicts(family: str, is_brief: bool = False) -> pd.DataFrame:
+def verdicts(family: str) -> pd.DataFrame:
     claim = ["id", "claim", "task"]
     card = published("tables/scorecard.csv").query("family == @family")
-    card = card.assign(cell=card.apply(cell, axis=1, is_brief=is_brief))
+    card = card.assign(cell=card.apply(cell, axis=1))
     if family != "paper":  # Our own arms may be left out.
         card = card.dropna(subset="ours")
-    ours = card.pivot(index=claim, columns="data", values="cell")[list(card["data"].unique())]
-    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(ours.astype(object).fillna("-"), on=claim)
-    return table if table["paper"].any() else table.drop(columns="paper")
+    cells = card.pivot_table("cell", claim, "data", "<br>".join)[list(card["data"].unique())]
+    table = card.drop_duplicates(claim)[[*claim, "paper"]].join(cells.astype(object).fillna("-"), on=claim)
+    return table.sort_values("id", kind="stable").drop(columns=[] if family == "paper" else "paper")
 
 
-def domains() -> pd.DataFrame:
-    """The real verdicts that take in both a seen and an unseen domain."""
-    card = published("tables/scorecard.csv").query("data == 'Real'")
-    apart = card["by domain"].str.extract(r"seen (?P<seen>.*); unseen (?P<unseen>.*)")
-    return pd.concat([card[["id", "claim", "task"]], apart], axis=1).dropna()
+def paper_table(number: int) -> pd.DataFrame:
+    """Each of the paper's benchmarks as Rank-1 / mAP, and then the average mAP of the same arms here."""
+    whole = paper.table(number, paper.arms())
+    table = whole.index.to_frame()[["method"]]
+    for task, benchmark in whole.columns.droplevel(2).unique():
+        scores = whole[task, benchmark].map("{:.1f}".format, na_action="ignore")
+        table[f"{task} {benchmark}"] = scores.apply(lambda row: " / ".join(row.dropna()), axis=1)
+    for profile, title in PROFILES.items():
+        averages = pd.concat(results.averages for results in record(profile).results.values())
+        own = averages.groupby(level=0).first().reindex(table.index.get_level_values("arm"))
+        pairs = [f"{row.i2i:.1f} / {row.t2i:.1f}" for row in own.itertuples()]
+        table[f"**{title}**"] = ["-" if "nan" in pair else pair for pair in pairs]
+    return table
 
 
 def real() -> pd.DataFrame:
@@ -88,17 +95,25 @@ def real() -> pd.DataFrame:
 
 
 def seeds() -> pd.DataFrame:
-    table = (
-        mean_precisions("00").pivot_table("value", ["data", "task"], "seed", sort=False).sort_index(axis=1)
-    )
+    rows = mean_precisions("00").query("data != 'Real, two blocks'")
+    table = rows.pivot_table("value", ["data", "benchmark", "task"], "seed", sort=False).sort_index(axis=1)
     spread = {"mean": table.mean(axis=1), "standard deviation": table.std(axis=1)}
     return table.add_prefix("seed ").assign(**spread).reset_index()
 
 
 def remedies() -> pd.DataFrame:
-    rows = mean_precisions("08")
-    table = rows.pivot_table("value", "arm", rows["data"] + " " + rows["task"].str.upper(), sort=False)
-    return table.astype(object).fillna("-").reset_index()
+    rows = mean_precisions("08").query("data != 'Real, two blocks' and benchmark != 'cuhk01'")
+    cameras = rows["benchmark"].map({"market1501": ", known cameras", "cuhk03_np": ", new cameras"})
+    columns = rows["data"] + " " + rows["task"].str.upper() + cameras.fillna("")
+    return rows.pivot_table("value", "arm", columns, sort=False).astype(object).fillna("-").reset_index()
+
+
+def per_camera() -> pd.DataFrame:
+    rows = published("tables/08_per_camera.csv")
+    gains = rows.apply(lambda row: "{unfreezing gains:+.1f} [{low:+.1f}, {high:+.1f}]".format(**row), axis=1)
+    return rows[["data", "benchmark", "embeddings", "frozen", "unfrozen"]].assign(
+        **{"unfreezing gains": gains}
+    )
 
 
 def leakage() -> pd.DataFrame:
@@ -109,7 +124,8 @@ def leakage() -> pd.DataFrame:
 
 def stored(name: str) -> pd.DataFrame:
     """A table as it was published. It keeps the column `data` only if it has both kinds."""
-    rows = published(f"tables/{name}.csv").drop(columns="source").round(2).astype(str)
+    current = {profile: PROFILES[profile] for profile in ("demo", "laptop_clip")}
+    rows = published(f"tables/{name}.csv", current).drop(columns="source").round(2).astype(str)
     rows = rows.replace({"True": "yes", "False": "NO"})
     return rows.set_index("data").reset_index(drop=rows["data"].nunique() == 1)
 
@@ -122,7 +138,8 @@ def tuning() -> pd.DataFrame:
 
 
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
-    "headline": lambda: verdicts("paper", is_brief=True),
+    "paper1": lambda: paper_table(1),
+    "paper2": lambda: paper_table(2),
     "claims": lambda: verdicts("paper"),
     "controls": lambda: verdicts("controls"),
     "ablation": lambda: verdicts("ablation").drop(columns="id"),
@@ -132,7 +149,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "origins": lambda: stored("00_origins").query("data == 'Real'").drop(columns=["data", "arm"]),
     "map_check": lambda: stored("08_map_check"),
     "costs": lambda: stored("08_costs"),
-    **{table.__name__: table for table in (real, seeds, remedies, leakage, domains, tuning)},
+    **{table.__name__: table for table in (real, seeds, remedies, per_camera, leakage, tuning)},
 }
 
 

@@ -27,7 +27,7 @@ POOLED = [
     "results.json",
     *(f"tables/{name}.csv" for name in ("tuning", "checks", "00_origins", "08_validation", "08_per_camera")),
     *(f"figures/[0-9][0-9]_{name}.png" for name in ("bars", "tradeoff", "frontier", "map", "cosine")),
-    *(f"figures/[0-9][0-9]_{name}.png" for name in ("during_stage2", "forgetting")),
+    *(f"figures/[0-9][0-9]_{name}.png" for name in ("during_stage2", "forgetting", "domain_data")),
 ]
 # These need weights, so they show only the first seed that a study was given.
 UNPOOLED = [f"tables/{name}.csv" for name in ("00_premises", "00_validation", "08_map_check", "08_costs")]
@@ -128,4 +128,5 @@ if __name__ == "__main__":
         publish(workspace, PUBLISHED / study.name)
     except UserError as error:
         sys.exit(str(error))
-    runpy.run_path(str(Path(__file__).with_name("findings.py")), run_name="__main__")
+    for script in ("findings.py", "figures.py"):
+        runpy.run_path(str(Path(__file__).with_name(script)), run_name="__main__")

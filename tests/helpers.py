@@ -117,7 +117,7 @@ def profile_for(file, own, **roles):
 
 
 ROOT = Path(__file__).parents[1]
-STUDIES = [ROOT / "outputs/published" / name for name in ("demo", "laptop_clip", "laptop")]
+STUDIES = sorted((ROOT / "outputs/published").iterdir())  # `demo` is the first.
 
 
 def labels(table):

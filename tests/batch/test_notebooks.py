@@ -120,8 +120,9 @@ def test_the_report_is_one_offline_page_that_opens_with_every_claim(finished):
     assert "Trained on some of the test people" in card.set_index("id").loc["4.6a", "note"]
     page = (finished / "report.html").read_text()
     assert (
-        page.index("mean nothing")
-        < page.index('id="tally"')
+        page.index("What this study found")
+        < page.index("freezing it is worth")
+        < page.index("mean nothing")
         < page.index("<img")
         < page.index('id="scorecard"')
     )

@@ -151,7 +151,7 @@ def test_a_claim_that_is_stated_twice_stands_once():
 
 def test_a_difference_is_rounded_once():
     card = scorecard([ahead_by(10.549)])
-    said = [for_reading(card)["ours [95% interval]"].item(), str(Verdict.find(card, "x", "", ""))]
+    said = [for_reading(card)["measured [95% interval]"].item(), str(Verdict.find(card, "x", "", ""))]
     assert card["ours"].item() == pytest.approx(10.549) and all("+10.5 " in each for each in said)
 
 

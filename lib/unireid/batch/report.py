@@ -34,7 +34,7 @@ def scorecard_as_text(record: Record) -> str:
     card = record.scorecard()
     if card.empty:
         return ""
-    table = verdicts.for_reading(card).drop(columns=["arms", "budgets", "by benchmark", "note"])
+    table = verdicts.for_reading(card).drop(columns="arms")
     return f"\nScorecard\n{table.reset_index().to_string(index=False)}\n{record.caveats(card)}"
 
 
@@ -43,7 +43,9 @@ def write_report(workspace: Workspace, record: Record) -> Path:
     card = record.scorecard()
     executed = [folder.path / name for name in folder.listing() if name.endswith(".ipynb")]
     sections = [_section(file, record) for file in executed if file.exists()]
-    rows = verdicts.for_reading(card).reset_index().assign(notebook=card["notebook"], kind=card["verdict"])
+    parts = [part for section in sections for part in section["parts"]]
+    rows = verdicts.for_reading(card).reset_index().rename(columns={verdicts.MEASURED: "measured"})
+    rows = rows.join(card[["notebook", "holds paper", "budgets", "by benchmark", "note"]])
     pages = jinja2.Environment(loader=jinja2.PackageLoader("unireid.batch", "."), autoescape=True)
     html = pages.get_template("report.html").render(
         profile=folder.path.name,
@@ -51,8 +53,9 @@ def write_report(workspace: Workspace, record: Record) -> Path:
         paper=paper,
         scope=workspace.scope,
         tally=card.loc[card["family"] == "paper", "verdict"].value_counts().to_dict(),
-        leads=[part for section in sections for part in section["parts"] if part.get("role") == "lead"],
-        scorecard=rows.to_dict("records"),
+        leads=[part for part in parts if part.get("role") == "lead"],
+        headlines=[part["text"] for part in parts if part.get("role") == "headline"],
+        scorecard=rows.assign(kind=card["verdict"]).to_dict("records"),
         caveats=record.caveats(card),
         sources=record.sources or workspace.source,
         sections=sections,
@@ -91,7 +94,10 @@ def _part(output: Any, card: pd.DataFrame) -> dict[str, Any]:
         alt = unescape(metadata.get("image/png", {}).get("alt", ""))  # A notebook holds it escaped.
         return {"png": data["image/png"], "alt": alt, "role": metadata.get("role")}
     if metadata.get("role") == "verdicts" and len(card):  # as they stand after all notebooks
-        return {"html": as_html(verdicts.for_reading(card), "Verdicts.", card["source"].iloc[0])}
+        caption = f"Verdicts, by the rule above the scorecard. {verdicts.notes(card)}"
+        return {"html": as_html(verdicts.for_reading(card), caption, card["source"].iloc[0])}
+    if metadata.get("role") == "headline":
+        return {"role": "headline", "text": data["text/plain"]}
     if "text/html" in data:
         return {"html": data["text/html"]}
     return {"text": data.get("text/plain") if output.output_type == "execute_result" else ""}

@@ -25,6 +25,7 @@ from unireid.study.collect import Composed, collect, collect_curves, question_of
 from unireid.study.designs import Designs
 from unireid.study.parameters import PLAN_FILE, Parameters, notebook_number
 from unireid.study.planning import Arms, NotRun, Plan, cost, plain_name
+from unireid.study.published import published_verdicts
 from unireid.study.record import (
     Record,
     current_record,
@@ -172,7 +173,7 @@ class Study(Designs):
         """
         question = question_of(self._scored(arms, "test"), self.notebook, composed or {})
         self._store(question)
-        return Results(question, self._record.score)
+        return Results(question, self.record.score)
 
     def costs(self, systems: Mapping[str, Sequence[Run]], count: int) -> pd.DataFrame:
         """What each system takes to index so many images. Like a score, that is measured once."""
@@ -233,7 +234,7 @@ class Study(Designs):
             content |= stored.model_dump(include={"claims", "caution", "curves"})
         with self.workspace.folder.writing(f"questions/{self.notebook}.json", is_view=False) as draft:
             write_json(draft, "results", content | self._stated)
-        self._record = write_views(self.workspace, self.notebook)
+        self.record = write_views(self.workspace, self.notebook)
 
     # Judging
 
@@ -248,9 +249,16 @@ class Study(Designs):
             self._claims[claim.id] = [each.model_dump() for each in claims if each.id == claim.id]
         self._stated["claims"] = list(chain(*self._claims.values()))
         self._store(results.question)
-        card = self._record.verdicts_of(self.notebook)
-        caption = f"{self._record.caveats(card)} The correction can change as other notebooks finish."
+        card = self.record.verdicts_of(self.notebook)
+        caption = f"{self.record.caveats(card)} The correction can change as other notebooks finish."
+        caption += f" {verdicts.notes(card)}"
         display.table(verdicts.for_reading(card), caption, self.source, role="verdicts")
+
+    def show_published(self, notebook: str) -> None:
+        """Show the verdicts that this project published for that notebook, from real people."""
+        card, about = published_verdicts(notebook)
+        caption = f"The published verdicts on real people, with {about}. {verdicts.limits(card)}"
+        display.table(verdicts.for_reading(card), caption.strip(), "published, real data")
 
     def caution(self, sentence: str) -> None:
         """Say this beside every verdict of the study."""
@@ -263,16 +271,22 @@ class Study(Designs):
 
     def verdict(self, id: str, task: str = "", about: str = "") -> verdicts.Verdict:
         """One that this notebook has judged. `task`, and words that its claim holds, tell equal ids apart."""
-        return self._record.verdict(self.notebook, id, task, about)
+        return self.record.verdict(self.notebook, id, task, about)
 
-    def conclude(self, *findings: object, limit: str) -> None:
-        """Show what the notebook found, a paragraph for each, and then what limits that."""
-        card = self._record.verdicts_of(self.notebook)
+    def conclude(self, *findings: object, limit: str, headline: str = "") -> None:
+        """Show what the notebook found, a paragraph for each, and then what limits that.
+
+        The `headline` comes first, and goes into the first paragraph of the report.
+        """
+        if headline:
+            display.paragraphs([headline], role="headline")
+        card = self.record.verdicts_of(self.notebook)
         limits = f"The limit. {limit} {self.workspace.scope} {verdicts.limits(card)}"
         display.paragraphs([*map(str, filter(None, findings)), limits.strip()])
 
     @cached_property
-    def _record(self) -> Record:
+    def record(self) -> Record:
+        """The results of every notebook that has run with today's code, profile and data."""
         return current_record(self.workspace)
 
     # Showing

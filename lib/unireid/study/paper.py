@@ -24,6 +24,16 @@ def table(number: int, arms: Collection[str] | None = None) -> pd.DataFrame:
     return scores if scores.empty else scores.set_axis(scores.columns.str.split(expand=True), axis=1)
 
 
+def beside(number: int, scores: pd.DataFrame) -> pd.DataFrame:
+    """Table 1 or 2 as published, followed by the mAP of the same arms in `scores`, rows of `results.csv`."""
+    published = table(number, arms())
+    measured = scores.query("metric == 'map'").pivot_table("value", "arm", ["task", "benchmark"])
+    for task, benchmark in measured:
+        own = measured[task, benchmark].reindex(published.index.get_level_values("arm"))
+        published[f"measured {task.upper()}", benchmark, "mAP"] = own.to_numpy()
+    return published
+
+
 def difference(claim: Claim) -> str:
     """In average mAP, if the tables have all of the claim's arms."""
     rows = _rows().dropna(subset="arm").drop_duplicates("arm").set_index("arm").reindex(list(claim.weights))

@@ -19,12 +19,14 @@ COLUMNS = [
     "notebook", "source", "size", "holds paper", "uncorrected", "p", "holm p", "by domain", "budgets",
     "family", "cameras",
 ]  # fmt: skip
+MEASURED = "measured [95% interval]"
 WARNINGS = {
     "overlap": "Trained on some of the test people",
     SAW_TARGET: "† Stage 1 saw the target's captions",
     TEMPLATED: "† Trained on captions that were made from attributes",
 }
 RULE = (
+    "I2I is photo queries, and T2I text queries. "
     "Each row is a difference in mAP, averaged over the benchmarks of its task, with a paired 95% interval "
     "over test people and seeds. A claim is supported if the interval lies above 0 and contradicted if it "
     "lies below, provided that this survives Holm's correction within its family of claims. An interval that "
@@ -153,6 +155,17 @@ class Verdict:
         words = [self.word, self.row["size"], "after correction" if self.has_fallen else ""]
         return ", ".join(filter(None, words)) + self.dagger
 
+    @property
+    def size(self) -> str:
+        """The difference, on each kind of camera, for a sentence of one's own."""
+        if not self.is_tested:
+            return "no amount that could be measured"
+        parts = []
+        for each in self._each:
+            place = f" on {each.row['cameras']}" if each.row["cameras"] else ""
+            parts.append(f"{each.difference:+.1f} mAP{place} ({each.word})")
+        return " and ".join(parts)
+
     def answer(self, supported: str, contradicted: str, undecided: str) -> str:
         """The verdict, followed by the one of these that fits it."""
         answers = {"supported": supported, "contradicted": contradicted, "not tested": ""}
@@ -189,20 +202,30 @@ def tasks_in_words(card: pd.DataFrame) -> pd.Series:
 
 
 def for_reading(card: pd.DataFrame) -> pd.DataFrame:
+    """What fits a screen. `notes` has the rest."""
     verdicts = [Verdict(row) for row in card.to_dict("records")]
     card = card.assign(
         task=tasks_in_words(card),
         ours=[each.interval for each in verdicts],
         verdict=[each.in_brief for each in verdicts],
     )
-    columns = ["claim", "task", "paper", "ours", "holds paper", "verdict", "arms", "budgets", "by benchmark"]
-    titles = {"ours": "ours [95% interval]", "holds paper": "holds the paper's"}
-    return card.set_index("id")[[*columns, "by domain", "note"]].rename(columns=titles)
+    table = card.set_index("id")[["claim", "task", "arms", "paper", "ours", "verdict"]]
+    return table.rename(columns={"ours": MEASURED})
 
 
 def for_a_paper(card: pd.DataFrame) -> pd.DataFrame:
-    table = for_reading(card).set_index("claim")[["task", "ours [95% interval]", "verdict"]]
+    table = for_reading(card).set_index("claim")[["task", MEASURED, "verdict"]]
     return table.set_axis(["Task", "Difference in mAP [95% interval]", "Verdict"], axis=1)
+
+
+def notes(card: pd.DataFrame) -> str:
+    """Each remark once, after the claims that it is about, and then what each arm was trained for."""
+    remarks = card[card["note"] != ""].groupby("note", sort=False)["id"].unique()
+    said = [f"{', '.join(ids)}: {note}" for note, ids in remarks.items()]
+    budgets = dict.fromkeys(budget for row in card["budgets"] if row for budget in row.split("; "))
+    if budgets:
+        said.append(f"Training: {'; '.join(budgets)}.")
+    return " ".join(said)
 
 
 def limits(card: pd.DataFrame) -> str:

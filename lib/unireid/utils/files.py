@@ -31,7 +31,7 @@ NUMBER = r"[+-]?\d+(\.\d+)?$"
 
 
 def shipped(folder: str) -> Path:
-    """`notebooks` or `data_manifests`: inside the package in a wheel, at the top of a checkout."""
+    """`notebooks`, `data_manifests` or `outputs`: inside the package in a wheel, at the top of a checkout."""
     return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parents[1] / folder
 
 

@@ -42,11 +42,11 @@ def table(rows: pd.DataFrame, caption: str, source: str, role: str = "") -> None
     _display(forms, {"role": role})
 
 
-def paragraphs(texts: Sequence[str]) -> None:
+def paragraphs(texts: Sequence[str], role: str = "") -> None:
     """Plain text, in which backticks mark the name of an arm."""
     html = "".join(f"<p>{escape(text)}</p>" for text in texts)
     html = re.sub("`(.*?)`", r"<code>\1</code>", html)
-    _display({"text/html": _as_text(html), "text/plain": "\n\n".join(texts)})
+    _display({"text/html": _as_text(html), "text/plain": "\n\n".join(texts)}, {"role": role})
 
 
 def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
