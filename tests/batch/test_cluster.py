@@ -77,7 +77,7 @@ sbatch() { echo "$*" >> submitted; echo "$(wc -l < submitted)0;cluster"; }
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_the_manuals_slurm_script_chains_jobs_and_doubles_none(tmp_path):
-    script = re.search(r"(?s)```bash\n(.*?)```", (ROOT / "docs/workstation.md").read_text())[1]
+    script = re.search(r"(?s)```bash\n(.*?)```", (ROOT / "docs/gpus.md").read_text())[1]
     subprocess.run(["bash", "-c", SLURM + script], cwd=tmp_path, check=True)
     found = re.findall(r"--job-name (\S+) .*afterok:(\S+)", (tmp_path / "submitted").read_text())
     waits = {name: set(ids.split(":")) for name, ids in found}
