@@ -84,7 +84,7 @@ def test_a_pages_examples_run_after_the_tour(toured, page, monkeypatch, capsys):
         assert cli.main(words_of(line, home)[1:]) == 0, line
     exec(on_smoke("\n".join(blocks(page, "python"))), {"__name__": "__main__"})
     assert capsys.readouterr().out
-    if page.name == "extending.md":
+    if page.name == "python.md":
         assert "sigmoid - two_stage" in (home / "outputs/smoke/tables/scorecard.csv").read_text()
         table = (home / "outputs/smoke/tables/mine_claims.tex").read_text()
         assert all(part in table for part in ("{llll}", "Sigmoid beats TAL", r"\label{tab:mine-claims}"))
