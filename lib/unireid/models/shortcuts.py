@@ -1,5 +1,5 @@
 """The towers, wrapped so that they cost less: only the last blocks are trained, frozen layers are read from
-a cache, and captions of like length run together. docs/last-blocks.md explains the first two.
+a cache, and captions of like length run together. docs/method.md explains the first two.
 
 With `pooled_only`, a caller says that it reads no tokens, so a tower may leave them out.
 """
