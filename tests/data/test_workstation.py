@@ -47,7 +47,7 @@ def test_each_role_takes_what_is_there(opened, real_root):
 def test_retexts_captions_reach_the_training_pictures_alone(opened, real_root):
     put_retext(real_root)
     study = opened()
-    assert study.stage1().captioned == ("market1501",) and "market1501 as the large set" in study.source
+    assert study.stage1().captioned == ("market1501",) and "market1501 as the pretraining set" in study.source
     for row in study.data.training(["market1501"]).itertuples():
         assert row.captions == [f"This is {row.file.partition('/')[2]}."]
     assert not study.data.rows("market1501", "test")["captions"].list.len().any()

@@ -105,7 +105,7 @@ def test_newer_results_are_left_alone(trained_study):
 def test_an_arm_without_its_data_is_not_run(open_study):
     study = open_study(overrides={"data.captioned": []})
     results = study.run({"large": study.stage2(study.stage2(None, LARGE)), "plain": study.stage1()})
-    assert results.not_run == {"large": "the smoke profile has no large captioned set."}
+    assert results.not_run == {"large": "the smoke profile has no pretraining set."}
     assert set(stored(study)["arm"]) == {"plain"}
 
 

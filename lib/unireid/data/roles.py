@@ -11,7 +11,7 @@ from unireid.utils.settings import Settings
 
 ROLES = {
     "multi_camera": "people for stage 1",
-    "captioned": "a large captioned set",
+    "captioned": "a pretraining set of captioned images",
     "single_camera": "tracks for DynaMix",
     "i2i": "a benchmark for photo queries",
     "t2i": "a benchmark for text queries",

@@ -152,7 +152,7 @@ class Plan:
         if (arm.kind != "stage1" or TARGET in names) and not profile.data.t2i:
             return NO_CAPTIONS
         if LARGE in names and not profile.data.captioned:
-            return f"the {profile.name} profile has no large captioned set."
+            return f"the {profile.name} profile has no pretraining set."
         names = {name for each in self.instances(arm, 0) for name in _datasets(each)}
         return "\n".join(self.workspace.data.missing(sorted(names - set(self.workspace.missing))).values())
 

@@ -75,7 +75,7 @@ class Workspace:
                 changes.append(f"trained without {name}")
         for known in map(manifests().get, roles.captioned):
             if known and known.retext and not known.tracks_of:
-                changes.append(f"{known.name} as the large set")
+                changes.append(f"{known.name} as the pretraining set")
         return changes
 
     @property
