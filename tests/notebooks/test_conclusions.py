@@ -9,27 +9,29 @@ import pytest
 from tests.helpers import ROOT
 from tests.notebooks.cells import run_cells
 from unireid.study import Record
+from unireid.study.profiles import load_profile
 
 TERMS = ["instance", "augmentation", "centroid", "camera", "matching", "structure"]
 # What the cells above a conclusion leave on laptop_clip.
 GIVEN = {"has_both_pairs": True, "has_base": True, "has_control": False, "terms": TERMS, "watched": {}}
-GIVEN |= dict.fromkeys(["best", "the_conflict", "the_map", "the_rule"], "")
+GIVEN["arms"] = {}
+GIVEN |= dict.fromkeys(["best", "the_conflict", "the_map", "the_rule", "the_bias"], "")
 
 
 @pytest.fixture(scope="module")
 def real():
-    return Record(ROOT / "outputs/published/laptop_clip")
+    return Record(ROOT / "outputs/published/laptop_clip_2_blocks")
 
 
 @pytest.mark.parametrize(
     ("notebook", "sentence"),
     [
-        ("01", "It does rule out a gap of the paper's size."),
+        ("01", "So this run cannot say whether RDE is any worse there."),
         ("02", "So neither loss is shown to be the better there."),
-        ("03", "that for RDE's own encoder is the further from 0."),
-        ("04", '"It helps even with TAL" is inconclusive after the correction'),
+        ("03", "freezing it is worth -3.8 mAP (contradicted) to photo queries."),
+        ("04", 'TAL loss beats DynaMix" is inconclusive after the correction'),
         ("05", "So this run cannot say whether it keeps up after tuning."),
-        ("06", '"Leaked test people raise I2I" (I2I) is not tested here.'),
+        ("06", '"Leaked test people raise photo scores" (I2I) is not tested here.'),
         ("08", "Shown to harm them: more steps."),
     ],
 )
@@ -39,7 +41,8 @@ def test_a_conclusion_tells_a_real_result_that_goes_against_the_paper(real, note
     said = []
     study = SimpleNamespace(
         verdict=partial(real.verdict, notebook),
-        conclude=lambda *findings, limit: said.extend(map(str, findings)),
+        conclude=lambda *findings, limit, headline="": said.extend(map(str, [headline, *findings])),
+        profile=load_profile("demo"),
     )
     run_cells(notebook, "study.conclude(", study=study, **GIVEN)
     assert sentence in " ".join(said) and "clearly miss" not in " ".join(said)
@@ -56,9 +59,9 @@ def test_a_conclusion_tells_a_real_result_that_goes_against_the_paper(real, note
 )
 def test_the_words_follow_the_curves(lost, control, in_02, in_08):
     curves = pd.DataFrame(
-        {"arm": ["frozen", "unfrozen", "identity_loss"], "i2i": [50, 50 - lost, 50 - control]}
+        {"arm": ["frozen", "unfrozen", "identity_loss"], "step": 9, "i2i": [50, 50 - lost, 50 - control]}
     )
-    assert in_02 in run_cells("02", "def reading_of")["reading_of"](curves)
+    assert in_02 in run_cells("02", "def reading_of")["reading_of"](curves, "i2i")
     kept = pd.DataFrame({"arm": "unfrozen", "unnamed": [90, 80], "passing": float("nan")})
     said = run_cells("08", "the_conflict =", curves=curves, kept=kept)["the_conflict"]
     assert in_08 in said and "from 90% to 80%" in said and "nan" not in said

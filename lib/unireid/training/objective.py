@@ -133,4 +133,4 @@ def _depths(trunk: nn.Module) -> dict[Tensor, int]:
     if isinstance(trunk, Transformer | Top):
         for depth, block in enumerate(reversed(trunk.blocks)):
             depths |= dict.fromkeys(block.parameters(), depth)
-    return depths
+    return depths  # type: ignore[return-value]
