@@ -1,8 +1,8 @@
 """Times a training step of each stage, and sets its FLOP/s beside those of a bare matrix product.
 
-    python scripts/benchmark_steps.py --profile laptop_clip --data-root DIR [--threads 1] [--whole]
+    python scripts/benchmark_steps.py --profile laptop_clip --data-root DIR [--threads 1]
 
-One batch is repeated, so any feature cache is full. `--whole` trains all blocks on half of the patches.
+One batch is repeated, so any feature cache is full.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from unireid.utils.devices import best_seconds
 from unireid.utils.precision import computing, training_dtype
 
 ROWS, WIDTH = 1576, 768  # of the bare product, which is four times as wide on its other side
-WHOLE = {"captioned": (), "image_blocks": None, "token_dropout": 0, "patch_dropout": 0.5, "momentum": None}
 
 
 def measure(study: Study, arm: Arm) -> dict:
@@ -55,11 +54,8 @@ if __name__ == "__main__":
     parser.add_argument("--data-root")
     parser.add_argument("--out")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--whole", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     study = Study("steps", profile=options.profile, data_root=options.data_root, out=options.out)
     arms = {"stage 1": study.stage1(), "frozen": study.stage2(), "unfrozen": study.stage2(frozen=False)}
-    if options.whole:
-        arms = {"stage 1, all blocks": study.stage1(**WHOLE, batch={"size": 64})}
     print(pd.DataFrame({name: measure(study, arm) for name, arm in arms.items()}).T.round(3).to_string())

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from unireid.views.style import plain_text
 WIDTH, HEIGHT = 0.9, 1.8  # of an image
 MOST = 200  # images on a contact sheet
 CANDIDATES = 200  # queries among which to look for one that two models answer differently
+PEOPLE = 60  # among whom those queries search; embedding a whole gallery twice would take minutes
 
 
 @plain_text()
@@ -46,12 +48,15 @@ def ranked(model: ReidModel, benchmark: Benchmark, count: int = 3, ax: Axes | No
 
 def disagreement(models: Mapping[str, ReidModel], benchmark: Benchmark, ax: Axes | None = None) -> Any:
     """A query whose first result is right for the first model and wrong for the last, if there is one."""
-    queries = benchmark.query.sample(frac=1, random_state=0)[:CANDIDATES]
-    rankings = {name: _rankings(model, benchmark, queries) for name, model in models.items()}
+    queries = benchmark.query.sample(frac=1, random_state=0)
+    persons = queries["person"].unique()[:PEOPLE]
+    queries = queries[queries["person"].isin(persons)][:CANDIDATES]
+    among = replace(benchmark, gallery=benchmark.gallery[benchmark.gallery["person"].isin(persons)])
+    rankings = {name: _rankings(model, among, queries) for name, model in models.items()}
     is_right = np.array([[found["is_match"].iloc[0] for _, found in own] for own in rankings.values()])
     place = np.argmax(is_right[0] & ~is_right[-1])
     rows = [(name, *own[place]) for name, own in rankings.items()]
-    return _ranking_figure(rows, "One query, as each model answers it", ax)
+    return _ranking_figure(rows, f"One query among {len(persons)} people, as each model answers it", ax)
 
 
 @plain_text()
