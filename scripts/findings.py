@@ -20,6 +20,7 @@ PUBLISHED = ROOT / "outputs/published"
 PROFILES = {"demo": "Simulated", "laptop_clip": "Real", "laptop_clip_2_blocks": "Real, two blocks"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 METRICS = {"rank1": "Rank-1", "rank5": "Rank-5", "rank10": "Rank-10", "map": "mAP", "minp": "mINP"}
+UNFREEZING = Difference(better="unfrozen", worse="two_stage")
 LEAK = Difference(better="text_domain", worse="text_domain_clean")
 
 
@@ -109,11 +110,17 @@ def remedies() -> pd.DataFrame:
 
 
 def per_camera() -> pd.DataFrame:
-    rows = published("tables/08_per_camera.csv")
-    gains = rows.apply(lambda row: "{unfreezing gains:+.1f} [{low:+.1f}, {high:+.1f}]".format(**row), axis=1)
-    return rows[["data", "benchmark", "embeddings", "frozen", "unfrozen"]].assign(
-        **{"unfreezing gains": gains}
-    )
+    """The identity-trained encoder's photo mAP, frozen and unfrozen, from notebook 03."""
+    rows = []
+    plain = record("laptop_clip").results["03"]
+    for embeddings, results in {"plain": plain, "per camera": plain.per_camera}.items():
+        for benchmark, own in results.differences(UNFREEZING).query("task == 'i2i'").groupby("benchmark"):
+            means = results.map.query("benchmark == @benchmark").groupby("arm")["value"].mean()
+            rows.append(
+                (benchmark, embeddings, means["two_stage"], means["unfrozen"], str(paired_interval(own)))
+            )
+    columns = ["benchmark", "embeddings", "frozen", "unfrozen", "unfreezing gains"]
+    return pd.DataFrame(rows, columns=columns).sort_values("benchmark", kind="stable")
 
 
 def leakage() -> pd.DataFrame:
