@@ -21,7 +21,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE = sns.color_palette("colorblind", 5)
 COLOURS = {
     "simulated": BLUE,
     f"real, on {OWN_CAMERAS}": PURPLE,
-    "real": RED,
+    "real, on new cameras or text": RED,
     "real, two blocks trained": "darkgrey",
 }
 TASKS = {"i2i": "photo queries", "t2i": "text queries", "both": "both kinds of query"}
@@ -94,7 +94,8 @@ def conflict() -> Figure:
 
 def forest() -> Figure:
     rows = verdicts().query("family == 'paper'")
-    rows["series"] = rows["data"].mask(rows["cameras"] == OWN_CAMERAS, f"real, on {OWN_CAMERAS}")
+    rows["series"] = rows["data"].replace("real", "real, on new cameras or text")
+    rows.loc[rows["cameras"] == OWN_CAMERAS, "series"] = f"real, on {OWN_CAMERAS}"
     claims = rows.drop_duplicates(["id", "task"]).set_index(["id", "task"])
     rows["place"] = claims.index.get_indexer(pd.MultiIndex.from_frame(rows[["id", "task"]]))
     figure, ax = plt.subplots(figsize=(9.5, 10), layout="constrained")
@@ -108,13 +109,16 @@ def forest() -> Figure:
         label = f"{series} ({seeds_of(own)})"
         half = own["high"] - own["ours"]
         ax.errorbar(own["ours"], own["place"] + shift, xerr=half, fmt="o", ms=4, color=colour, label=label)
-    words = [f"{id}  {claim} ({TASKS[task]})" for (id, task), claim in claims["claim"].items()]
+    words = [
+        f"{id}  {claim}" if TASKS[task] in claim else f"{id}  {claim} ({TASKS[task]})"
+        for (id, task), claim in claims["claim"].items()
+    ]
     ax.set_yticks(range(len(claims)), [textwrap.fill(line, 52) for line in words])
     ax.set_xscale("asinh", linear_width=4)
     ticks = [-10, -5, -2, 0, 2, 5, 10, 20, 30]
     ax.set_xticks(ticks, map(str, ticks))
     ax.minorticks_off()
-    ax.set(ylim=(len(claims) - 0.5, -0.5), xlabel="difference in mAP; to the right of 0 is as the claim says")
+    ax.set(ylim=(len(claims) - 0.5, -0.5), xlabel="difference in mAP, on a compressed axis")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     sns.despine(figure)
     return figure

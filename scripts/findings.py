@@ -15,7 +15,7 @@ from unireid.utils.files import write_csv
 from unireid.views.display import flat
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs/findings.md", ROOT / "docs/experiments.md"]
+PAGES = [ROOT / "docs/findings.md", ROOT / "docs/experiments.md"]
 PUBLISHED = ROOT / "outputs/published"
 PROFILES = {"demo": "Simulated", "laptop_clip": "Real", "laptop_clip_2_blocks": "Real, two blocks"}
 TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -77,7 +77,7 @@ def paper_table(number: int) -> pd.DataFrame:
     whole = paper.table(number, paper.arms())
     table = whole.index.to_frame()[["method"]]
     for task, benchmark in whole.columns.droplevel(2).unique():
-        scores = whole[task, benchmark].map("{:.1f}".format, na_action="ignore")
+        scores = whole[task][benchmark].map("{:.1f}".format, na_action="ignore")
         table[f"{task} {benchmark}"] = scores.apply(lambda row: " / ".join(row.dropna()), axis=1)
     for profile, title in PROFILES.items():
         averages = pd.concat(results.averages for results in record(profile).results.values())
