@@ -182,9 +182,8 @@ parted = [0, 1]
 unfrozen = study.stage2().but(epochs=1)"""
     parts = ["profile =", "from_notebook", "set_theme", "def on_circle", "class Toy", "def draw_toy("]
     parts += ["def toy_controls", "def draw_drift", "WORLDS =", "class World", "def descend", "def mean_ap"]
-    parts += ["def linear_stage1", "def sweep", "cells =", "MEASURES =", "def plot_cell"]
+    parts += ["def linear_stage1", "def sweep", "cells =", "def plot_cell"]
     notebook.cells = [next(cell for cell in notebook.cells if part in cell.source) for part in parts]
-    notebook.cells[-2].source = notebook.cells[-2].source.partition("tables =")[0]
     notebook.cells.insert(7, nbformat.v4.new_code_cell(made_up))
 
     lesson = run_cells("08", "def on_circle", "class Toy")
