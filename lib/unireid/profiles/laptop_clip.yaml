@@ -60,5 +60,5 @@ left_out:
   [joint, pair_only, statistics_only, text_off, no_*, text_domain_clean, cold_*, warm_unfrozen, pcgrad]
 searched: true
 side_by_side: 2
-run_gib: 5
+run_gib: 7
 pace: {stage1_step: 3.3, trained_step: 3.6, frozen_step: 0.6, run: 45, photo_scores: 160, notebook: 100}
