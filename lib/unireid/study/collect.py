@@ -9,6 +9,7 @@ import pandas as pd
 
 from unireid.data.benchmarks import Benchmark
 from unireid.data.market_attributes import TEMPLATED
+from unireid.data.roles import NEW_CAMERAS, OWN_CAMERAS
 from unireid.study.cache import RunCache
 from unireid.study.planning import Plan, plain_name
 from unireid.study.results import IMPORTED, SAW_TARGET, ZERO_SHOT, Question
@@ -54,7 +55,7 @@ def collect_curves(plan: Plan) -> pd.DataFrame:
                 for name, curve in curves.items()
                 for point in curve["points"]  # type: ignore[index]
             ]
-    apart = sorted({*plan.workspace.data.roles.cameras.values()}, reverse=True)
+    apart = [OWN_CAMERAS, NEW_CAMERAS] if plan.workspace.data.roles.cameras else []
     return pd.DataFrame(rows, columns=["arm", "seed", "step", "epoch", "i2i", *apart, "t2i", "drift"])
 
 

@@ -6,7 +6,7 @@ from unireid.study.verdicts import NUMBERS
 from unireid.utils.errors import UserError
 from unireid.utils.files import shipped
 
-# The first that has run a notebook speaks for it.
+# A notebook's verdicts come from the first of these studies that has them.
 STUDIES = {
     "laptop_clip": "CLIP's whole image encoder trained",
     "laptop_clip_2_blocks": "only the last two blocks of CLIP's image encoder trained",

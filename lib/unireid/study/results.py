@@ -37,7 +37,7 @@ class Question(Settings):
     # For each arm, target, seed and benchmark: the `run`, its `score`, and its `marks`, `budget` and `seen`.
     rows: list[dict[str, Any]] = []
     provenance: list[dict[str, Any]] = []  # for each seed
-    cameras: dict[str, str] = {}  # by photo benchmark, whose it has, if claims are judged apart on each kind
+    cameras: dict[str, str] = {}  # for each photo benchmark, whether its cameras are stage 1's or new
     aside: list[str] = []  # photo benchmarks that enter no average or verdict
     claims: list[Claim] = []
     caution: str = ""
