@@ -42,6 +42,19 @@ def test_a_new_seed_pools_with_the_published_ones_and_changes_no_file_of_theirs(
     assert (published / "scores/seed-0.parquet").stat().st_mtime_ns == before
 
 
+def test_a_new_notebook_joins_the_published_ones_on_another_machine(published, tmp_path):
+    shutil.copytree(tmp_path / "smoke/data", tmp_path / "elsewhere/smoke/data")
+    study = smoke_study(tmp_path / "elsewhere", notebook="later")
+    publishing["restore"](study.workspace, published)
+    run(study)
+    publishing["publish"](study.workspace, published)
+    results = Record(published).results
+    assert set(results) == {"test", "later"} and results["later"].map["value"].equals(
+        results["test"].map["value"]
+    )
+    assert not any(study.folder.glob("runs/*/model"))  # The published scores served.
+
+
 def test_published_scores_outlast_the_code_but_then_pool_with_nothing(published, trained_study, monkeypatch):
     scores = pd.read_csv(trained_study.folder / "results.csv")["value"]
     monkeypatch.setattr(workspace, "TRAINING_CODE", "changed")
