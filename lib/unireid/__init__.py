@@ -9,6 +9,7 @@ from unireid.utils.errors import UserError
 
 __all__ = [
     "UserError",
+    "assess",
     "data",
     "explore",
     "lab",

@@ -1,8 +1,10 @@
+import re
+
 import pandas as pd
 import pytest
 
 from unireid import UserError
-from unireid.views.display import as_latex
+from unireid.views.display import as_html, as_latex
 
 
 def test_names_stay_text_in_every_kind_of_table(open_study, capsys):
@@ -31,3 +33,8 @@ def test_latex_scores_have_their_spread_and_the_best_in_bold():
         and "z & -- &" in latex
     )
     assert "textbf" not in as_latex(scores, "Counts.", "here")
+
+
+def test_a_column_of_small_numbers_is_not_rounded_away():
+    html = as_html(pd.DataFrame({"millions": [0.04, None], "mAP": [0.04, 50.26]}), "Sizes.", "here")
+    assert re.findall("<td>(.*)</td>", html) == ["0.04", "0.0", "", "50.3"]

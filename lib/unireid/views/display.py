@@ -37,7 +37,7 @@ def figure(drawn: Any, stem: str, caption: str, source: str, writing: Writing, r
 
 def table(rows: pd.DataFrame, caption: str, source: str, role: str = "") -> None:
     """By its `role`, the report and the command line know what an output is."""
-    plain = rows.to_string(float_format="{:.1f}".format, na_rep="")
+    plain = rows.to_string(formatters=_formats(rows), float_format="{:.1f}".format, na_rep="")
     forms = {"text/html": as_html(rows, caption, source), "text/plain": f"{plain}\n{caption} ({source})"}
     _display(forms, {"role": role})
 
@@ -50,8 +50,17 @@ def paragraphs(texts: Sequence[str], role: str = "") -> None:
 
 
 def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
-    html = rows.to_html(float_format="{:.1f}".format, na_rep="", border=0)
+    html = rows.to_html(formatters=_formats(rows), float_format="{:.1f}".format, na_rep="", border=0)
     return _as_text(html + _caption(caption, source))
+
+
+def _formats(rows: pd.DataFrame) -> dict:
+    """A second decimal for the columns that one would round to next to nothing."""
+    return {
+        name: "{:.2f}".format
+        for name, column in rows.select_dtypes(float).items()
+        if column.abs().max() < 0.5
+    }
 
 
 def as_latex(

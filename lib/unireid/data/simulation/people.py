@@ -123,9 +123,8 @@ def invent_look(person: Person, habit: np.ndarray, change: float, rng: np.random
     return Look(bag < 0.45, umbrella < 0.15, jacket < 0.5 and person.top.kind in ("jacket", "coat"))
 
 
-# Of `traits`: the lasting ones that captions name, and those that come and go.
+# Of `traits`, the lasting ones that captions name.
 DESCRIBED = ["gender", "hair", "hair colour", "top", "top colour", "bottom", "bottom colour", "shoe colour"]
-PASSING = ["bag", "umbrella", "open jacket"]
 
 
 def traits(person: Person, look: Look) -> dict[str, str]:
