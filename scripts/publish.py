@@ -75,6 +75,9 @@ def publish(workspace: Workspace, target: Path) -> None:
         if _began_with_seed_0(study, file.name[:2])
     ]
     for file in files:
+        notebook = file.name[:2]
+        if notebook.isdecimal() and notebook not in record.results:  # It stopped halfway.
+            continue
         copy = target / file.relative_to(study)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)

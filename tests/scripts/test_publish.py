@@ -22,7 +22,7 @@ def run(study):
 def published(trained_study, tmp_path):
     run(trained_study)
     (trained_study.folder / "figures").mkdir()
-    for name in ("figures/00_people.png", "figures/00_text_queries.png", "report.html"):
+    for name in ("figures/00_people.png", "figures/00_text_queries.png", "figures/08_map.png", "report.html"):
         (trained_study.folder / name).write_text("someone")
     publishing["publish"](trained_study.workspace, tmp_path / "published")
     return tmp_path / "published"
@@ -66,7 +66,7 @@ def test_published_scores_outlast_the_code_but_then_pool_with_nothing(published,
         publishing["publish"](trained_study.workspace, published)
 
 
-def test_no_image_or_caption_is_published(published):
+def test_no_image_or_caption_is_published_nor_a_figure_of_an_unfinished_notebook(published):
     assert not any(file.read_bytes() == b"someone" for file in published.rglob("*.*"))
 
 
