@@ -155,7 +155,7 @@ TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "checks": lambda: stored("checks"),
     "origins": lambda: stored("00_origins").query("data == 'Real'").drop(columns=["data", "arm"]),
     "map_check": lambda: stored("08_map_check"),
-    "costs": lambda: stored("08_costs"),
+    "costs": lambda: stored("08_costs").query("data == 'Real'").drop(columns="data"),
     **{table.__name__: table for table in (real, seeds, remedies, per_camera, leakage, tuning)},
 }
 
