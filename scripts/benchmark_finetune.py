@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from unireid import finetune
+from unireid.finetune import arms, finetune
 from unireid.speed import generated_pairs
 
 IMAGES = 16
@@ -28,10 +28,10 @@ def measured(model: str, folder: Path) -> dict[str, float]:
     labels = folder / "labels.csv"
     table[["path", "identity", "split", "caption"]].to_csv(labels, index=False)
     seconds = {}
-    for way, gib in {"cached, s": finetune.CACHE_GIB, "live, s": 0}.items():
-        with patch.object(finetune, "CACHE_GIB", gib), tempfile.TemporaryDirectory() as out:
+    for way, gib in {"cached, s": arms.CACHE_GIB, "live, s": 0}.items():
+        with patch.object(arms, "CACHE_GIB", gib), tempfile.TemporaryDirectory() as out:
             began = time.perf_counter()
-            finetune.finetune(model, labels, Path(out, "tuned"), steps=STEPS, device="cpu")
+            finetune(model, labels, Path(out, "tuned"), steps=STEPS, blocks=2, device="cpu")
             seconds[way] = time.perf_counter() - began
     return seconds | {"times as fast": seconds["live, s"] / seconds["cached, s"]}
 

@@ -140,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
         type=lambda word: int(word) if word.isdecimal() else word,
         default="auto",
         metavar="N|all",
-        help="train only the last N blocks, from a cache (default: 2 for CLIP and SigLIP on a CPU, else all)",
+        help="train only the last N blocks (default: all, but 2 of CLIP or SigLIP on a CPU without bf16)",
     )
     finetune.add_argument("--seed", type=int, default=0, help="for training, and for a split that is drawn")
     finetune.set_defaults(
@@ -263,8 +263,10 @@ def _notebooks(options: argparse.Namespace) -> int:
 
 
 def _finetune(options: argparse.Namespace) -> int:
+    from unireid.batch.forks import keep_memory
     from unireid.finetune import finetune
 
+    keep_memory()
     how = {name: getattr(options, name) for name in ("steps", "rate", "blocks", "seed", "people", "device")}
     scores = finetune(options.model, options.data, options.out, **how)
     shown = scores.to_string(float_format="{:.1f}".format, na_rep="")

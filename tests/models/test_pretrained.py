@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -12,6 +13,8 @@ import unireid
 from tests.helpers import refused, same_weights
 from unireid import UserError
 from unireid.cli import main
+from unireid.data.table import CAPTIONS
+from unireid.finetune import arms
 from unireid.models.pretrained import PRETRAINED
 from unireid.models.specs import ImageSpec
 from unireid.models.storage import locate, save
@@ -48,9 +51,9 @@ def test_a_saved_model_of_that_name_wins_and_any_other_folder_does_not(tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("blocks, still", [("auto", 0), ("1", 1), ("all", 0)])
+@pytest.mark.parametrize("blocks, still", [("2", 0), ("1", 1), ("all", 0)])
 def test_finetuning_trains_the_last_blocks_and_saves_a_whole_model(shop, tmp_path, blocks, still):
-    """This SigLIP has two blocks, which are all that a CPU would train of the real one."""
+    """This SigLIP has two blocks."""
     assert (
         main(["finetune", "siglip", str(shop()), "--out", "tuned", "--steps", "2", "--blocks", blocks]) == 0
     )
@@ -60,6 +63,15 @@ def test_finetuning_trains_the_last_blocks_and_saves_a_whole_model(shop, tmp_pat
         assert sum(map(same_weights, before.blocks, after.blocks)) == still
     assert same_weights(old.image.trunk.patches, new.image.trunk.patches) == (blocks != "all")
     assert [each.name for each in tmp_path.glob("*tuned*")] == ["tuned"]  # The cache has gone.
+
+
+@pytest.mark.parametrize("has_bf16, blocks, patch_dropout", [(True, None, 0.5), (False, 2, 0)])
+def test_only_a_cpu_without_bf16_trains_the_last_blocks_alone(monkeypatch, has_bf16, blocks, patch_dropout):
+    monkeypatch.setattr(arms, "has_fast_bf16", lambda device: has_bf16)
+    table = pd.DataFrame({"person": ["a", "b"], "captions": pd.Series([["a coat"]] * 2, dtype=CAPTIONS)})
+    first, second = arms.arms_for(unireid.load("siglip", "cpu"), table, 300, None, 0, "auto")
+    assert (first.image_blocks, first.patch_dropout) == (blocks, patch_dropout)
+    assert second.can_cache and second.image_augmentation.is_off
 
 
 @pytest.mark.parametrize("blocks, cause", [("0", "above 0"), ("two", "above 0"), ("3", "has 2 that can")])

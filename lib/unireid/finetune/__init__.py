@@ -18,30 +18,22 @@ from unireid.data.own import remarks
 from unireid.data.roles import Roles
 from unireid.data.table import fingerprint
 from unireid.evaluation import score
+from unireid.finetune.arms import NAME, arms_for
 from unireid.models.model import ReidModel
 from unireid.models.specs import HeadSpec
 from unireid.models.storage import load, locate, model_digest, save
 from unireid.training.arms import Stage1, Stage2
-from unireid.training.batches import steps_per_epoch, with_captions
+from unireid.training.batches import with_captions
 from unireid.training.caching import cache_early_blocks, cache_features
 from unireid.training.loop import train
 from unireid.training.stage1 import Stage1Objective
 from unireid.training.stage2 import Stage2Objective
 from unireid.utils.digests import digest, source_digest
 from unireid.utils.errors import UserError, require
-from unireid.utils.files import PACKAGE, atomic_write, flush, require_folder, require_new, write_csv
-from unireid.utils.settings import parse_settings
+from unireid.utils.files import atomic_write, flush, require_folder, require_new, write_csv
 
-NAME = "data"
-RECIPE = PACKAGE / "profiles/laptop.yaml"  # for its losses and batches
-EPOCHS = 4
 CHECKPOINT_SECONDS = 0.01  # as often as the loop finds it cheap
 LEFT_OUT = "left out"  # the split of someone who was meant for testing, but whom the model has seen
-RATES = {"timm": 2e-3, "unireid": 2e-3, "open_clip": 1e-5, "transformers": 1e-5}  # A CNN takes far more.
-CPU_BLOCKS = 2  # This and the next two are for CLIP and SigLIP.
-LAST_BLOCKS_RATE = 1e-4
-TOKEN_DROPOUT = 0.6
-CACHE_GIB = 16
 GPU_WORKERS = 8
 
 
@@ -74,7 +66,7 @@ def finetune(
         catalog, seen = _catalog({"path": data, "seed": seed, "people": people}, record, work)
         table = catalog.training([NAME])
         learnt = trained_on.record_of(catalog, NAME, *[seen | set(table["person"])] * 2)
-        first, second = _arms(tuned, table, steps, rate, seed, blocks)
+        first, second = arms_for(tuned, table, steps, rate, seed, blocks)
         # Checkpoints are named for all that decides them, so that those of other work are never taken.
         inputs = [model_digest(model), fingerprint(table), learnt["content"].tolist()]
         key = digest([inputs, repr([first, second]), source_digest("**/*.py")])
@@ -151,61 +143,11 @@ def _redrawn(table: pd.DataFrame, seen: set[str]) -> pd.Series:
     return table["person"].map(lambda person: splits.get(person, "train"))
 
 
-def _arms(
-    model: ReidModel, table: pd.DataFrame, steps: int, rate: float | None, seed: int, blocks: Any
-) -> tuple[Stage1, Stage2]:
-    image = model.spec.image
-    is_large = image.is_clip_like and image.library != "unireid" and (image.layers or math.inf) > CPU_BLOCKS
-    if blocks == "auto":  # A CPU would take many hours over all the blocks of CLIP or SigLIP.
-        blocks = CPU_BLOCKS if is_large and model.device.type == "cpu" else "all"
-    recipes = parse_settings(RECIPE.read_bytes(), RECIPE.name)
-    first = Stage1(**recipes["stage1"], image=image, multi_camera=(NAME,), seed=seed)
-    second = Stage2(**recipes["stage2"], image=image, target=NAME, seed=seed)
-    lr = rate or RATES[image.library]
-    people = first.batch.people
-    both: dict = {"image_augmentation": {"shift": image.size[0] // 24}}
-
-    if blocks != "all":
-        require(
-            isinstance(blocks, int) and blocks > 0,
-            f"blocks must be auto, all, or a number above 0, not {blocks!r}.",
-        )
-        # There is no augmentation, since each view would be one more pass through the early blocks.
-        off = _off(first.image_augmentation)
-        both = {"image_blocks": blocks, "image_augmentation": off, "store_gib": CACHE_GIB}
-        first = first.but(**both, centroid_pictures=2)
-        people //= 2
-        if is_large:
-            lr = rate or LAST_BLOCKS_RATE
-            first = first.but(token_dropout=TOKEN_DROPOUT)
-        if model.text and hasattr(model.text.trunk, "cut"):
-            second = second.but(text_blocks=blocks, text_augmentation=_off(second.text_augmentation))
-
-    epochs = min(EPOCHS, steps)
-    first = first.but(
-        **both,
-        epochs=epochs,
-        steps=math.ceil(steps / epochs),
-        batch={"size": min(people, table["person"].nunique()) * first.batch.per_person},
-        optimiser={"image_rate": lr, "new_rate": lr},
-    )
-    second = second.but(**both, divide_from=None, pairs=steps * second.batch)
-    in_epoch = steps_per_epoch(second, table["captions"].list.len().sum())
-    second = second.but(epochs=max(round(steps / max(in_epoch, 1)), 1))
-    if model.text:
-        gentle = {"image_rate": lr / 4, "text_rate": min(lr, 2e-4), "new_rate": min(10 * lr, 5e-4)}
-        second = second.but(text=model.spec.text, heads=model.spec.heads, optimiser=gentle)
-    return first, second
-
-
-def _off(augmentation: Any) -> dict:
-    return dict.fromkeys(dict(augmentation), 0)
-
-
 def _trained(model: ReidModel, table: pd.DataFrame, first: Stage1, second: Stage2, folder: Path) -> ReidModel:
     device = model.device
     workers = GPU_WORKERS if device.type == "cuda" and model.is_large else 0
-    recompute = first.image.library in ("open_clip", "transformers") and not first.image_blocks
+    is_cheap = first.image_blocks or first.patch_dropout  # in memory
+    recompute = first.image.library == "transformers" and not is_cheap
 
     def run(objective: Any, label: str) -> ReidModel:
         cache_features(objective.to(device), folder.with_name("cache"))
