@@ -55,7 +55,7 @@ def as_html(rows: pd.DataFrame, caption: str, source: str) -> str:
 
 
 def _formats(rows: pd.DataFrame) -> dict:
-    """A second decimal for the columns that one would round to next to nothing."""
+    """Two decimals for a column of small numbers, which would otherwise show as 0.0."""
     return {
         name: "{:.2f}".format
         for name, column in rows.select_dtypes(float).items()
