@@ -63,9 +63,7 @@ def _stage1(image: ImageSpec, blocks: Any, rate: float | None) -> Stage1:
         lr = ALL_BLOCKS_RATE
         arm = arm.but(batch=small_batch)
     if blocks != "all":
-        # There is no augmentation, since each view would be one more pass through the early blocks.
-        cached = {"image_augmentation": _off(arm.image_augmentation), "store_gib": CACHE_GIB}
-        arm = arm.but(**cached, image_blocks=blocks, batch=small_batch, centroid_pictures=2)
+        arm = arm.but(**_cached(arm), image_blocks=blocks, batch=small_batch, centroid_pictures=2)
         if _is_clip(image):
             lr = LAST_BLOCKS_RATE
             arm = arm.but(token_dropout=TOKEN_DROPOUT)
@@ -77,8 +75,7 @@ def _stage2(model: ReidModel, first: Stage1) -> Stage2:
     arm = Stage2(**_recipe("laptop", "stage2"), image=first.image, target=NAME)
     arm = arm.but(divide_from=None, image_augmentation={"shift": first.image_augmentation.shift})
     if first.image_blocks or _is_clip(first.image):
-        cached = {"image_augmentation": _off(arm.image_augmentation), "store_gib": CACHE_GIB}
-        arm = arm.but(**cached, image_blocks=first.image_blocks)
+        arm = arm.but(**_cached(arm), image_blocks=first.image_blocks)
         if model.text and hasattr(model.text.trunk, "cut"):
             blocks = first.image_blocks or _recipe("laptop_clip", "stage2")["text_blocks"]
             blocks = min(blocks, len(model.text.trunk.blocks))
@@ -98,6 +95,11 @@ def _is_clip(image: ImageSpec) -> bool:
 def _recipe(profile: str, stage: str) -> dict:
     file = PACKAGE / f"profiles/{profile}.yaml"
     return parse_settings(file.read_bytes(), file.name)[stage]
+
+
+def _cached(arm: Stage1 | Stage2) -> dict:
+    """No augmentation, since each view would be one more pass through the cached blocks."""
+    return {"image_augmentation": _off(arm.image_augmentation), "store_gib": CACHE_GIB}
 
 
 def _off(augmentation: Any) -> dict:
