@@ -13,9 +13,9 @@ from pathlib import Path
 import pandas as pd
 
 from unireid.assess import assess
-from unireid.batch.forks import keep_memory
 from unireid.data import read_dataset
 from unireid.finetune import finetune
+from unireid.utils.memory import keep_memory
 
 JUDGES = 100
 COLUMNS = ["path", "identity", "camera", "split"]

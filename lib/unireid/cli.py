@@ -263,8 +263,8 @@ def _notebooks(options: argparse.Namespace) -> int:
 
 
 def _finetune(options: argparse.Namespace) -> int:
-    from unireid.batch.forks import keep_memory
     from unireid.finetune import finetune
+    from unireid.utils.memory import keep_memory
 
     keep_memory()
     how = {name: getattr(options, name) for name in ("steps", "rate", "blocks", "seed", "people", "device")}

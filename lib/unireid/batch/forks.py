@@ -3,10 +3,8 @@
 So on Linux each kernel is forked from a process that has imported them, and has done nothing else.
 """
 
-import ctypes
 import multiprocessing
 import os
-import platform
 import signal
 import sys
 from importlib import import_module
@@ -14,18 +12,10 @@ from threading import current_thread, main_thread
 from typing import Any
 from unittest.mock import patch
 
+from unireid.utils.memory import KEEP_MEMORY
+
 PROCESSES: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 PROCESSES.set_forkserver_preload(["unireid.batch.preloaded"])
-# glibc otherwise returns each step's tensors to the system and asks for them again, which slows a CPU run.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
-MALLOPT_CODES = {"MALLOC_MMAP_THRESHOLD_": -3, "MALLOC_TRIM_THRESHOLD_": -1}
-
-
-def keep_memory() -> None:
-    """Does for this process what `KEEP_MEMORY` does for a new one."""
-    if platform.libc_ver()[0] == "glibc":
-        for name, code in MALLOPT_CODES.items():
-            ctypes.CDLL(None).mallopt(code, int(KEEP_MEMORY[name]))
 
 
 def start_importing() -> None:

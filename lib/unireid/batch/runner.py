@@ -16,7 +16,6 @@ from unittest.mock import patch
 import nbformat
 import torch
 
-from unireid.batch.forks import KEEP_MEMORY
 from unireid.batch.kernel import execute
 from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import NotebookPlans
@@ -32,6 +31,7 @@ from unireid.training import check_arm
 from unireid.utils import distributed
 from unireid.utils.errors import UserError
 from unireid.utils.files import require_folder, shipped
+from unireid.utils.memory import KEEP_MEMORY
 
 
 @patch.dict(os.environ, KEEP_MEMORY)  # for the processes that start meanwhile
