@@ -12,6 +12,7 @@ from unireid.batch.notebooks import chosen_notebooks
 from unireid.batch.plans import asked_by
 from unireid.cli import main
 from unireid.study.parameters import Parameters
+from unireid.study.planning import Job, cost
 
 
 @pytest.mark.slow
@@ -70,3 +71,9 @@ def test_any_path_reaches_a_notebook_as_it_is(tmp_path, name):
         json.loads(json.dumps(given.for_papermill(), ensure_ascii=False).encode())
     )
     assert Path(arrived.profile) == arrived.out == arrived.data_root == tmp_path / name
+
+
+def test_runs_side_by_side_share_the_time():
+    jobs = [Job(None, "arm", "id", state, 600) for state in ("cached", "to train", "to train")]
+    assert cost(jobs) == "Runs: 1 cached, 2 to train. About 20 min."
+    assert cost(jobs, at_once=2) == "Runs: 1 cached, 2 to train. About 10 min."

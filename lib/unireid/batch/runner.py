@@ -142,7 +142,7 @@ def _execute(plans: NotebookPlans, processes: int) -> list[str]:
     left = len(plans.jobs)
     with closing(train_ahead(plans.runs, plans.jobs, "test", processes)) as trained:
         for done, (notebook, plan) in enumerate(plans.of.items()):
-            progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed)}"
+            progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed, processes)}"
             print(f"\n{progress} Time left in the study: about {plans.duration(done)}.", flush=True)
             list(islice(trained, len(plan.jobs)))
             left -= len(plan.jobs)
