@@ -256,8 +256,9 @@ class Study(Designs):
 
     def show_published(self, notebook: str) -> None:
         """Show the verdicts that this project published for that notebook, from real people."""
-        card, about = published_verdicts(notebook)
-        caption = f"The published verdicts on real people, with {about}. {verdicts.limits(card)}"
+        card = published_verdicts(notebook)
+        caption = "The published verdicts on real people, with CLIP's whole image encoder trained."
+        caption += f" {verdicts.limits(card)}"
         display.table(verdicts.for_reading(card), caption.strip(), "published, real data")
 
     def caution(self, sentence: str) -> None:
