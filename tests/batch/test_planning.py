@@ -76,4 +76,4 @@ def test_any_path_reaches_a_notebook_as_it_is(tmp_path, name):
 def test_runs_side_by_side_share_the_time():
     jobs = [Job(None, "arm", "id", state, 600) for state in ("cached", "to train", "to train")]
     assert cost(jobs) == "Runs: 1 cached, 2 to train. About 20 min."
-    assert cost(jobs, at_once=2) == "Runs: 1 cached, 2 to train. About 10 min."
+    assert cost(jobs, in_parallel=2) == "Runs: 1 cached, 2 to train. About 10 min."

@@ -1,6 +1,6 @@
 """The notebooks show simulated outputs. Their conclusions must also be true of the real verdicts."""
 
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import pandas as pd
@@ -11,6 +11,8 @@ from tests.notebooks.cells import run_cells
 from unireid.study import Record
 from unireid.study.profiles import load_profile
 
+WHOLE = "laptop_clip"
+TWO_BLOCKS = "laptop_clip_2_blocks"
 TERMS = ["instance", "augmentation", "centroid", "camera", "matching", "structure"]
 # What the cells above a conclusion leave on laptop_clip.
 GIVEN = {"has_both_pairs": True, "has_base": True, "has_control": False, "terms": TERMS, "watched": {}}
@@ -18,29 +20,31 @@ GIVEN["arms"] = {}
 GIVEN |= dict.fromkeys(["best", "the_conflict", "the_map", "the_rule", "the_bias"], "")
 
 
-@pytest.fixture(scope="module")
-def real():
-    return Record(ROOT / "outputs/published/laptop_clip_2_blocks")
+@cache
+def published(profile):
+    return Record(ROOT / "outputs/published" / profile)
 
 
 @pytest.mark.parametrize(
-    ("notebook", "sentence"),
+    ("profile", "notebook", "sentence"),
     [
-        ("01", "So this run cannot say whether RDE is any worse there."),
-        ("02", "So neither loss is shown to be the better there."),
-        ("03", "freezing it is worth -3.8 mAP (contradicted) to photo queries."),
-        ("04", 'TAL loss beats DynaMix" is inconclusive after the correction'),
-        ("05", "So this run cannot say whether it keeps up after tuning."),
-        ("06", '"Leaked test people raise photo scores" (I2I) is not tested here.'),
-        ("08", "Shown to harm them: more steps."),
+        (TWO_BLOCKS, "01", "So this run cannot say whether RDE is any worse there."),
+        (TWO_BLOCKS, "02", "So neither loss is shown to be the better there."),
+        (TWO_BLOCKS, "03", "freezing it is worth -3.8 mAP (contradicted) to photo queries."),
+        (TWO_BLOCKS, "04", 'TAL loss beats DynaMix" is inconclusive after the correction'),
+        (TWO_BLOCKS, "05", "So this run cannot say whether it keeps up after tuning."),
+        (TWO_BLOCKS, "06", '"Leaked test people raise photo scores" (I2I) is not tested here.'),
+        (TWO_BLOCKS, "08", "Shown to harm them: more steps."),
+        (WHOLE, "04", 'and the TAL loss beats DynaMix" is supported'),
+        (WHOLE, "06", 'cameras helps photo queries" is contradicted'),
     ],
 )
 @pytest.mark.slow
 @pytest.mark.xdist_group("conclusions")
-def test_a_conclusion_tells_a_real_result_that_goes_against_the_paper(real, notebook, sentence):
+def test_a_conclusion_tells_a_real_result_that_goes_against_the_paper(profile, notebook, sentence):
     said = []
     study = SimpleNamespace(
-        verdict=partial(real.verdict, notebook),
+        verdict=partial(published(profile).verdict, notebook),
         conclude=lambda *findings, limit, headline="": said.extend(map(str, [headline, *findings])),
         profile=load_profile("demo"),
     )

@@ -115,8 +115,8 @@ class NotebookPlans:
             lines.append(f"\nIn all: {count} runs, whose cost cannot be estimated without this data:")
         else:
             lines.append(f"\nIn all: {len(self.jobs)} runs to train, and about {self.duration()}.")
-            if (at_once := side_by_side(self.runs.workspace.profile)) > 1 and len(self.jobs) > 1:
-                lines.append(f"That total is for {at_once} runs at a time, and the times above it for one.")
+            if self.jobs and (in_parallel := side_by_side(self.runs.workspace.profile)) > 1:
+                lines.append(f"Work is done in parallel, so that total divides the others by {in_parallel}.")
         return "\n".join([*lines, *missing.values()])
 
 

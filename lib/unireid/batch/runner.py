@@ -25,7 +25,7 @@ from unireid.study.cache import RunCache
 from unireid.study.parameters import Parameters
 from unireid.study.planning import cost, duration
 from unireid.study.record import current_record, forget_if_edited, remove_outdated_views, write_views
-from unireid.study.scheduler import processes_for, train_ahead, train_here
+from unireid.study.scheduler import processes_for, side_by_side, train_ahead, train_here
 from unireid.study.workspace import Workspace
 from unireid.training import check_arm
 from unireid.utils import distributed
@@ -137,12 +137,13 @@ def _forget_edited(plans: NotebookPlans, notebooks: list[Path]) -> None:
 
 def _execute(plans: NotebookPlans, processes: int) -> list[str]:
     workspace = plans.runs.workspace
+    in_parallel = side_by_side(workspace.profile)
     failures = []
     # Side by side, the runs are trained ahead of their notebooks. Otherwise each notebook trains its own.
     left = len(plans.jobs)
     with closing(train_ahead(plans.runs, plans.jobs, "test", processes)) as trained:
         for done, (notebook, plan) in enumerate(plans.of.items()):
-            progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed, processes)}"
+            progress = f"[{done + 1}/{len(plans.of)}] {notebook.stem}. {cost(plan.needed, in_parallel)}"
             print(f"\n{progress} Time left in the study: about {plans.duration(done)}.", flush=True)
             list(islice(trained, len(plan.jobs)))
             left -= len(plan.jobs)

@@ -188,10 +188,10 @@ def _datasets(arm: Arm) -> set[str]:
     return {name for stage in stages(arm) for name in stage.datasets}
 
 
-def cost(jobs: Collection[Job], at_once: int = 1) -> str:
+def cost(jobs: Collection[Job], in_parallel: int = 1) -> str:
     counts = Counter(job.state for job in jobs)
     states = ", ".join(f"{count} {state}" for state, count in counts.items()) or "none"
-    seconds = sum(job.seconds for job in jobs if job.state == "to train") / at_once
+    seconds = sum(job.seconds for job in jobs if job.state == "to train") / in_parallel
     return f"Runs: {states}. About {duration(seconds)}." if seconds else f"Runs: {states}."
 
 
