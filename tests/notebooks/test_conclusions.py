@@ -13,7 +13,7 @@ from unireid.study.profiles import load_profile
 
 WHOLE = "laptop_clip"
 TWO_BLOCKS = "laptop_clip_2_blocks"
-TERMS = ["instance", "augmentation", "centroid", "camera", "matching", "structure"]
+TERMS = ["instance", "centroid", "camera", "matching", "structure"]
 # What the cells above a conclusion leave on laptop_clip.
 GIVEN = {"has_both_pairs": True, "has_base": True, "has_control": False, "terms": TERMS, "watched": {}}
 GIVEN["arms"] = {}
