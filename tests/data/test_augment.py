@@ -16,7 +16,7 @@ def test_augmentation_flips_and_crops_as_pillow_does(seed, shift):
     pixels, draws = rng.integers(100, size=(1, 16, 8, 3), dtype=np.uint8), draw(1, rng)
     found = ImageAugmentation(shift=shift, erase=0.5)(pixels, draws)[0].permute(1, 2, 0).numpy()
     picture = Image.fromarray(pixels[0, :, ::-1] if draws[0, 0] < 0.5 else pixels[0])
-    left, top = (draws[0, 3:5] * (2 * shift + 1)).astype(int) - shift
+    left, top = (int(share * (2 * shift + 1)) - shift for share in draws[0, 3:5])
     expected = np.asarray(picture.crop((left, top, left + 8, top + 16)))
     is_erased = (found == ERASED).all(axis=2)
     assert (found == expected)[~is_erased].all() and (draws[0, 5] < 0.5 or not is_erased.any())
